@@ -1,0 +1,58 @@
+"""The `sbnmt` command. Each subcommand imports JAX only once its arguments are known to be good."""
+
+import argparse
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from sbnmt_jax import __version__
+from sbnmt_jax.cli import decode, export, train
+from sbnmt_jax.errors import Stopped, UserError, describe
+
+COMMANDS = {"train": train, "decode": decode, "export": export}
+
+
+class _Log(logging.Handler):
+    """Writes to stderr without tearing a progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        tqdm.write(self.format(record), file=sys.stderr)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Exits with 0 on success, 1 on bad input, 2 on bad flags, and 130 when stopped."""
+    parser = argparse.ArgumentParser(
+        "sbnmt", description="Synchronous bidirectional sequence generation."
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    subparsers = parser.add_subparsers(dest="command", required=True)
+    for name, command in COMMANDS.items():
+        about = command.__doc__
+        command.add_arguments(
+            subparsers.add_parser(name, help=about, description=about, allow_abbrev=False)
+        )
+    arguments, others = parser.parse_known_args(argv)
+    if others and arguments.command != "train":
+        parser.error(f"unrecognized arguments: {' '.join(others)}")
+    arguments.overrides = others
+
+    log = logging.getLogger("sbnmt_jax")
+    log.handlers, log.propagate = [_Log()], False
+    log.setLevel(logging.INFO)
+    try:
+        COMMANDS[arguments.command].run(arguments)
+    except BrokenPipeError:
+        # Python flushes stdout again on its way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (UserError, OSError) as error:
+        print(f"error: {describe(error)}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt as interrupt:
+        if isinstance(interrupt, Stopped):
+            print("Stopped. Run the same command again to go on.", file=sys.stderr)
+        return 128 + signal.SIGINT
+    return 0

@@ -1,0 +1,16 @@
+"""Write a run's model to a small, self-contained folder."""
+
+import argparse
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--workdir", required=True, help="a run")
+    add("--output", required=True, help="a new folder")
+    add("--stage", help="one of the run's models, such as l2r (default: the last)")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from sbnmt_jax import loading
+
+    loading.export(arguments.workdir, arguments.output, arguments.stage)

@@ -1,0 +1,51 @@
+"""Run a config's recipe: vocabulary, models, pseudo references and scores."""
+
+import argparse
+import logging
+from pathlib import Path
+
+from sbnmt_jax import config as configs
+from sbnmt_jax.errors import UserError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Change any setting with --config.KEY=VALUE, as in --config.train.steps=500."
+    add = parser.add_argument
+    add("--config", required=True, help="a config file, or the name of a shipped one")
+    add("--workdir", help="the run's folder, local or gs:// (default: runs/<config name>)")
+    add("--reuse", default="", metavar="DIR", help="copy the stages that match from another run")
+    add = parser.add_argument_group("many hosts").add_argument
+    add("--distributed", action="store_true", help="join a TPU slice or a Slurm or MPI job")
+    add("--coordinator", metavar="HOST:PORT", help="or join by hand, at this address of host 0")
+    add("--num_hosts", type=int)
+    add("--host_id", type=int)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    config = _config(arguments.config, arguments.overrides)
+    by_hand = (arguments.coordinator, arguments.num_hosts, arguments.host_id)
+    if by_hand.count(None) not in (0, 3):
+        raise UserError("Give all of --coordinator, --num_hosts and --host_id, or none.")
+
+    from sbnmt_jax import hosts
+    from sbnmt_jax.runs import runner
+
+    if arguments.distributed or arguments.coordinator:
+        hosts.connect(*by_hand)
+    if not hosts.Hosts().is_leader:
+        logging.getLogger("sbnmt_jax").setLevel(logging.WARNING)
+    runner.train(
+        config, arguments.workdir or f"runs/{Path(arguments.config).stem}", arguments.reuse
+    )
+
+
+def _config(name: str, overrides: list[str]) -> configs.Config:
+    settings, words = configs.read(name), iter(overrides)
+    for word in words:
+        flag, equals, value = word.partition("=")
+        if not flag.startswith("--config."):
+            raise UserError(f"Unknown argument {word}. A setting is given as --config.KEY=VALUE.")
+        if not equals and (value := next(words, "--")).startswith("--"):
+            raise UserError(f"{flag} needs a value, as in {flag}=VALUE.")
+        configs.override(settings, flag.removeprefix("--config."), value)
+    return configs.freeze(settings.to_dict())

@@ -1,0 +1,153 @@
+"""The one reader and the one writer of users' text."""
+
+import codecs
+import collections
+import contextlib
+import gzip
+import io
+import itertools
+import os
+import re
+import select
+import sys
+import unicodedata
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import IO, Any
+
+import webencodings
+from etils import epath
+
+from sbnmt_jax import files
+from sbnmt_jax.errors import UserError
+
+MAX_LINE_BYTES = 1_000_000
+CHUNK_BYTES = 1 << 20
+_BLOCK_LINES = 16_384
+
+# Bad bytes become a character that valid text cannot hold, so that their line can be named.
+codecs.register_error("sbnmt", lambda error: ("\udcff", getattr(error, "end", 0)))
+INVALID = re.compile("[\0\ud800-\udfff]")
+
+
+def clean(line: str) -> str:
+    """Composes accents, and makes each run of white space one space."""
+    return " ".join(unicodedata.normalize("NFC", line.replace("\ufeff", "")).split())
+
+
+def unsegment(line: str, joiner: str) -> str:
+    """Undoes a segmentation that the user made, in which a joiner such as "@@" ends a subword."""
+    return (f"{line} ".replace(f"{joiner} ", "").strip() or line) if joiner else line
+
+
+def language_of(suffix: str) -> str:
+    """The language that a file suffix names: "zh" for zh, zh_CN or zh-Hant."""
+    return re.split(r"[-_.]", suffix.lower())[0]
+
+
+def check_line(line: str, name: object, number: int) -> None:
+    if len(line) > MAX_LINE_BYTES // 4 and len(line.encode(errors="replace")) > MAX_LINE_BYTES:
+        hint = "Its lines seem to end in CR alone: save it with LF." if "\r" in line[:-1] else ""
+        raise UserError(
+            f"{name}, line {number}: longer than the limit of 1 MB. "
+            f"{hint or 'Put each sentence or paragraph on a line of its own.'}"
+        )
+
+
+def decode_lines(chunks: Iterable[bytes], name: object, encoding: str) -> Iterator[list[str]]:
+    """The clean lines that each chunk completes. Only LF ends a line."""
+    if webencodings.lookup(encoding) is None:
+        raise UserError(f"{encoding!r} is not a known encoding. Try utf-8, latin1 or gb18030.")
+    decoder = webencodings.IncrementalDecoder(encoding, errors="sbnmt")
+    rest, count = "", 0
+    for chunk in itertools.chain(filter(None, chunks), [b""]):
+        # The decoder holds back two bytes in search of a byte-order mark, unless told not to.
+        flush = not chunk or (decoder.encoding is None and len(chunk) < 3 and b"\n" in chunk)
+        text = rest + decoder.decode(chunk, final=flush)
+        lines = text.split("\n")
+        for number, line in enumerate(lines, count + 1):
+            if "\udcff" in line or "\0" in line:
+                raise UserError(
+                    f"{name}, line {number}: not valid {encoding} text. Save the file as UTF-8, "
+                    "or name its encoding (--encoding when decoding, data.encoding in a config)."
+                )
+            check_line(line, name, number)
+        rest = lines.pop()
+        if not chunk and rest:
+            if count == 0 and "\r" in rest.strip():
+                raise UserError(f"{name}, line 1: lines end in CR alone. Save it with LF or CRLF.")
+            lines.append(rest)
+        count += len(lines)
+        if lines:
+            yield [clean(line) for line in lines]
+
+
+def read_blocks(path: epath.Path, encoding: str) -> Iterator[list[str]]:
+    """A file's lines, about a megabyte at a time."""
+    with path.open("rb") as raw:
+        file: Any = gzip.GzipFile(fileobj=raw) if path.suffix == ".gz" else raw
+        try:
+            yield from decode_lines(iter(lambda: file.read(CHUNK_BYTES), b""), path, encoding)
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise UserError(f"{path} is not a whole gzip file: {error}") from error
+
+
+def read_lines(path: epath.Path, encoding: str) -> Iterator[str]:
+    return itertools.chain.from_iterable(read_blocks(path, encoding))
+
+
+def reading(name: str, encoding: str) -> Iterator[list[str]]:
+    """The lines of a file or of "-", stdin, in blocks of bounded size."""
+    if name == "-":
+        blocks = decode_lines(_arrivals(sys.stdin.fileno()), "Standard input", encoding)
+    elif _is_stream(name):
+        blocks = decode_lines(_arrivals(os.open(name, os.O_RDONLY)), name, encoding)
+    else:
+        # Reading costs little beside decoding, so a fault is found now and not hours in.
+        collections.deque(read_blocks(files.locate(name), encoding), maxlen=0)
+        blocks = read_blocks(files.locate(name), encoding)
+    return (b[i : i + _BLOCK_LINES] for b in blocks for i in range(0, len(b), _BLOCK_LINES))
+
+
+def _arrivals(descriptor: int) -> Iterator[bytes]:
+    """As much as has arrived: a line typed at a terminal does not wait for a batch to fill."""
+    chunk = b""
+    while arrived := os.read(descriptor, CHUNK_BYTES):
+        chunk += arrived
+        if len(chunk) >= CHUNK_BYTES or not select.select([descriptor], [], [], 0.005)[0]:
+            yield chunk
+            chunk = b""
+    yield chunk
+
+
+def _is_stream(name: str) -> bool:
+    """A device or a pipe, which can be neither read twice nor replaced."""
+    special = os.path.exists(name) and not (os.path.isfile(name) or os.path.isdir(name))
+    return special or name.startswith(("/dev/std", "/dev/fd/"))
+
+
+def encode_lines(lines: Iterable[str]) -> bytes:
+    return "".join(f"{line}\n" for line in lines).encode()
+
+
+@contextlib.contextmanager
+def writing(name: str) -> Iterator[Callable[[Iterable[str]], None]]:
+    """Writes UTF-8 lines to a file, which is replaced only on success, or to "-", stdout."""
+    with contextlib.ExitStack() as stack:
+        file: IO[bytes] | io.BufferedIOBase
+        if name == "-":
+            file = sys.stdout.buffer
+        elif _is_stream(name):
+            file = stack.enter_context(open(name, "ab"))
+        elif os.path.isdir(name):
+            raise UserError(f"The output {name} is a folder. Name a file.")
+        else:
+            file = stack.enter_context(files.replacing(files.locate(name)))
+        if name.endswith(".gz"):
+            file = stack.enter_context(gzip.GzipFile("", "wb", fileobj=file))
+
+        def write(lines: Iterable[str]) -> None:
+            file.write(encode_lines(lines))
+            file.flush()
+
+        yield write

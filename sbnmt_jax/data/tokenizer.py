@@ -1,0 +1,114 @@
+"""SentencePiece, set up so that any text comes back as it went in."""
+
+import functools
+import io
+import logging
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+import sentencepiece
+from etils import epath
+from jaxtyping import Bool
+
+from sbnmt_jax import files
+from sbnmt_jax.config.schema import VocabConfig
+from sbnmt_jax.errors import UserError
+from sbnmt_jax.symbols import EOS, RESERVED
+
+log = logging.getLogger(__name__)
+
+# SentencePiece writes spaces as "▁", so a real one travels as a Unicode noncharacter.
+_SPACE, _STAND_IN = "▁", "\ufdd0"
+_CONTROLS = dict.fromkeys([*range(0x20), 0x7F], " ") | {0xFFFD: ""}
+
+
+class Tokenizer:
+    """Ids are SentencePiece's, moved up past the reserved ones, so any model will do."""
+
+    def __init__(self, model: bytes) -> None:
+        self.model = model
+        self._pieces = sentencepiece.SentencePieceProcessor(model_proto=model)
+        self.size: int = RESERVED + len(self._pieces)
+
+    @classmethod
+    def read(cls, path: epath.Path) -> Self:
+        try:
+            return cls(path.read_bytes() or b"\0")
+        except (RuntimeError, ValueError) as error:
+            raise UserError(f"{path} is not a SentencePiece model.") from error
+
+    @classmethod
+    def learn(cls, lines: Iterable[str], config: VocabConfig) -> Self:
+        model = io.BytesIO()
+        try:
+            sentencepiece.SentencePieceTrainer.train(
+                sentence_iterator=(line.replace(_SPACE, _STAND_IN)[:2000] for line in lines),
+                model_writer=model,
+                model_type=config.kind,
+                vocab_size=config.size - RESERVED,
+                hard_vocab_limit=False,
+                character_coverage=config.coverage,
+                byte_fallback=True,
+                normalization_rule_name="identity",
+                max_sentence_length=8000,
+                bos_id=-1,
+                eos_id=-1,
+                minloglevel=2,
+            )
+        except (RuntimeError, ValueError) as error:
+            raise UserError(
+                f"No vocabulary of {config.size} could be learnt. If the text has more distinct "
+                f"characters than that, raise vocab.size or lower vocab.coverage. ({error})"
+            ) from error
+        tokenizer = cls(model.getvalue())
+        if tokenizer.size < config.size:
+            log.info(
+                "The corpus allows %d subwords, not vocab.size=%d.", tokenizer.size, config.size
+            )
+        return tokenizer
+
+    def encode(self, lines: Sequence[str]) -> list[list[int]]:
+        """Uses every core when given many lines."""
+        escaped = [line.replace(_SPACE, _STAND_IN) for line in lines]
+        encoded = self._pieces.encode(escaped, num_threads=-1 if len(lines) > 64 else 1)
+        return [[piece + RESERVED for piece in pieces] for pieces in encoded]
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """One line of valid text, whatever bytes a model chose."""
+        line = self._pieces.decode([i - RESERVED for i in ids if i >= RESERVED])
+        line = line.replace(_SPACE, " ").replace(_STAND_IN, _SPACE)
+        return " ".join(line.translate(_CONTROLS).split())
+
+    @functools.cached_property
+    def banned(self) -> Bool[np.ndarray, " vocab"]:
+        """The ids that no output may hold."""
+        pieces = self._pieces
+        special = [pieces.is_unknown(i) or pieces.is_control(i) for i in range(len(pieces))]
+        return np.array([i != EOS for i in range(RESERVED)] + special)
+
+    @functools.cached_property
+    def blank(self) -> Bool[np.ndarray, " vocab"]:
+        """The ids that show nothing by themselves: spaces, and parts of a character."""
+        return np.array([not self.decode([i]) for i in range(self.size)])
+
+
+class Vocabulary(NamedTuple):
+    """The tokenizers of the two sides. A shared vocabulary has the same object on both."""
+
+    source: Tokenizer
+    target: Tokenizer
+
+    @property
+    def shared(self) -> bool:
+        return self.source is self.target
+
+    def save(self, folder: epath.Path) -> None:
+        files.write(folder / "source.model", self.source.model)
+        if not self.shared:
+            files.write(folder / "target.model", self.target.model)
+
+    @classmethod
+    def load(cls, folder: epath.Path, shared: bool) -> Self:
+        source = Tokenizer.read(folder / "source.model")
+        return cls(source, source if shared else Tokenizer.read(folder / "target.model"))

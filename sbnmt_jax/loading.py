@@ -1,0 +1,76 @@
+"""Opens a run or an exported model, and exports one."""
+
+import logging
+from typing import Any
+
+from etils import epath
+from flax.traverse_util import unflatten_dict
+
+from sbnmt_jax import files, model_folder
+from sbnmt_jax.errors import UserError
+from sbnmt_jax.model_folder import Blueprint
+from sbnmt_jax.models.interface import Params
+from sbnmt_jax.runs import workdir
+from sbnmt_jax.searcher import cache_compilations
+from sbnmt_jax.training import CHECKPOINTS
+from sbnmt_jax.translator import Translator
+
+log = logging.getLogger(__name__)
+
+
+def load(
+    folder: epath.PathLike, *, stage: str | None = None, dtype: str | None = None, **search: Any
+) -> Translator:
+    """Opens a run or an exported model for translation.
+
+    `stage` picks one of a run's models, and `dtype` its number format. Any other keyword
+    replaces the `search` setting of that name, such as `beam_size` or `alpha`.
+    """
+    cache_compilations()
+    blueprint, params = open_model(folder, stage)
+    changes = {"search": search, "model": {"dtype": dtype} if dtype else {}}
+    return Translator(blueprint.changed(**changes), params)
+
+
+def export(folder: epath.PathLike, output: epath.PathLike, stage: str | None = None) -> None:
+    destination = files.locate(output)
+    if destination.exists() and (not destination.is_dir() or files.children(destination)):
+        raise UserError(f"{destination} is already in use. Choose a new folder for the model.")
+    blueprint, params = open_model(folder, stage)
+    with files.building(destination) as local:
+        blueprint.save(local)
+        model_folder.save_weights(local, params)
+
+
+def open_model(folder: epath.PathLike, stage: str | None = None) -> tuple[Blueprint, Params]:
+    path = files.locate(folder)
+    if (path / model_folder.DESCRIPTION).exists():
+        if stage:
+            raise UserError(f"{path} is a single model, and has no stages to choose from.")
+        return Blueprint.load(path), model_folder.load_weights(path)
+    if not (path / workdir.RUN).exists():
+        raise UserError(
+            f"{path} is neither a run nor an exported model: it has no {workdir.RUN} or "
+            f"{model_folder.DESCRIPTION}."
+        )
+    names = workdir.read_run(path)["models"]
+    if stage and stage not in names:
+        raise UserError(f"{path} has no model named {stage}. It has {', '.join(names)}.")
+    wanted = [stage] if stage else names[::-1]
+    for name in wanted:
+        model = path / name / workdir.MODEL
+        if (model / model_folder.WEIGHTS).exists():
+            if name != wanted[0]:
+                log.warning("The run is unfinished: using its finished stage %s.", name)
+            return Blueprint.load(model), model_folder.load_weights(model)
+        if checkpoint := _newest_checkpoint(path / name):
+            log.warning("The run is unfinished: using step %d of stage %s.", checkpoint[0], name)
+            return Blueprint.load(model), checkpoint[1]
+    raise UserError(f"{path} has no weights{f' for {stage}' if stage else ''} yet.")
+
+
+def _newest_checkpoint(stage: epath.Path) -> tuple[int, Params] | None:
+    from sbnmt_jax.training.checkpoints import Shelf  # Finished models do not wait for orbax.
+
+    newest = Shelf(stage / CHECKPOINTS).newest()
+    return newest and (newest[0], unflatten_dict(newest[1], sep=".")["params"])

@@ -1,0 +1,33 @@
+"""Ways to combine what a stream read from itself with what it read from its partner.
+
+A fusion is called inside a compact Linen module, so it may declare layers of its own.
+"""
+
+from collections.abc import Callable
+
+import flax.linen as nn
+import jax.numpy as jnp
+
+from sbnmt_jax.models.attention import Heads
+
+Fusion = Callable[[Heads, Heads, float], Heads]
+
+
+def linear(history: Heads, future: Heads, weight: float) -> Heads:
+    return history + weight * future
+
+
+def tanh(history: Heads, future: Heads, weight: float) -> Heads:
+    return history + weight * jnp.tanh(future)
+
+
+def relu(history: Heads, future: Heads, weight: float) -> Heads:
+    return history + weight * nn.relu(future)
+
+
+def gate(history: Heads, future: Heads, weight: float) -> Heads:
+    """Learnt gates, shared by the heads of a layer, take the place of the fixed weight."""
+    both = jnp.concatenate([history, future], axis=-1)
+    gates = nn.Dense(both.shape[-1], use_bias=False, dtype=both.dtype, name="gate")(both)
+    keep_history, keep_future = jnp.split(nn.sigmoid(gates), 2, axis=-1)
+    return keep_history * history + keep_future * future

@@ -1,0 +1,20 @@
+"""The number format in which a model computes. Its weights are always stored in float32."""
+
+from contextlib import AbstractContextManager
+
+import jax
+import jax.numpy as jnp
+
+from sbnmt_jax.config.schema import ModelConfig
+
+
+def compute_dtype(config: ModelConfig) -> jnp.dtype:
+    if config.dtype == "auto":
+        return jnp.dtype("float32" if jax.default_backend() == "cpu" else "bfloat16")
+    return jnp.dtype(config.dtype)
+
+
+def exact_products(config: ModelConfig) -> AbstractContextManager[object]:
+    """Left alone, GPUs and TPUs round the factors of a float32 product to fewer bits."""
+    exact = compute_dtype(config) == jnp.float32
+    return jax.default_matmul_precision("highest" if exact else "default")

@@ -1,0 +1,1 @@
+"""A run: a recipe's stages, carried out in a workdir."""

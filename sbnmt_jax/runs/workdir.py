@@ -1,0 +1,75 @@
+"""The layout of a run's folder, and the rule that a stored stage is never changed."""
+
+import json
+import logging
+from typing import Any
+
+from etils import epath
+
+from sbnmt_jax import files
+from sbnmt_jax.errors import UserError
+from sbnmt_jax.training import CHECKPOINTS
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+RUN, RESULTS = "run.json", "results.json"
+FINGERPRINT, DONE = "fingerprint.json", "done.json"
+MODEL = "model"
+
+Fingerprint = dict[str, dict[str, Any]]
+
+
+def read_run(workdir: epath.Path) -> dict[str, Any]:
+    run = files.read_json(workdir / RUN)
+    files.check_format(workdir / RUN, run.get("format"), FORMAT)
+    return run
+
+
+def check_usable(workdir: epath.Path, stages: list[str]) -> None:
+    """A folder that is not yet a run must hold nothing that a run would write over."""
+    if (workdir / RUN).exists():
+        read_run(workdir)
+        return
+    for name in [*stages, RESULTS]:
+        if (workdir / name).exists():
+            raise UserError(
+                f"{workdir} is not a run, and a run would write over its {name}. "
+                "Choose another --workdir."
+            )
+
+
+def differences(folder: epath.Path, wanted: Fingerprint) -> list[str]:
+    """How a stored stage, or anything upstream of it, differs from what is wanted now."""
+    stored = files.read_json(folder / FINGERPRINT)
+    found = []
+    for stage, settings in json.loads(json.dumps(wanted)).items():
+        if stage not in stored:
+            found.append(f"it was made without the stage {stage}")
+        for key, value in settings.items() if stage in stored else ():
+            was = stored[stage].get(key)
+            if was != value:
+                found.append(f"{key} was {json.dumps(was)} and is now {json.dumps(value)}")
+    return list(dict.fromkeys(found))
+
+
+def check_unchanged(folder: epath.Path, wanted: Fingerprint) -> None:
+    if found := differences(folder, wanted):
+        raise UserError(
+            f"The stage {folder.name} in {folder.parent} was made otherwise:\n"
+            + "".join(f"  {difference}\n" for difference in found)
+            + "Nothing was changed. To go on, give a new --workdir, and add "
+            f"--reuse={folder.parent} to copy the stages that still match."
+        )
+
+
+def reuse(old: epath.Path, folder: epath.Path, wanted: Fingerprint) -> bool:
+    """Copies a finished stage of another run, if it is the stage that is wanted."""
+    if not (old / DONE).exists() or differences(old, wanted):
+        return False
+    log.info("%s: copied from %s.", folder.name, old.parent)
+    for child in files.children(old):
+        if child.name not in (CHECKPOINTS, DONE):
+            (files.copy_tree if child.is_dir() else files.copy)(child, folder / child.name)
+    files.copy(old / DONE, folder / DONE)
+    return True

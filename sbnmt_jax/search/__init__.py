@@ -1,0 +1,1 @@
+"""Pure beam search, in one direction or two."""

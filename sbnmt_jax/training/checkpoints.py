@@ -1,0 +1,136 @@
+"""Numbered orbax checkpoints that are either whole or known not to be."""
+
+import errno
+import logging
+import os
+import zlib
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+from etils import epath
+from jaxtyping import PyTree
+
+from sbnmt_jax import files
+from sbnmt_jax.errors import UserError
+
+log = logging.getLogger(__name__)
+
+Arrays = dict[str, np.ndarray]
+
+_SEAL = "checksum"  # Written last and removed first: a checkpoint without one does not count.
+
+
+def to_arrays(tree: PyTree) -> Arrays:
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="."): np.asarray(leaf)
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }
+
+
+def from_arrays(arrays: Arrays, like: PyTree) -> PyTree:
+    """Refuses other names or shapes, which orbax itself would restore without a word."""
+
+    def fetch(path: jax.tree_util.KeyPath, leaf: jax.ShapeDtypeStruct) -> np.ndarray:
+        name = jax.tree_util.keystr(path, simple=True, separator=".")
+        if name not in arrays or arrays[name].shape != leaf.shape:
+            raise UserError(f"The checkpoint has no {name} of shape {leaf.shape}.")
+        return arrays[name]
+
+    return jax.tree.map_with_path(fetch, like)
+
+
+class Shelf:
+    """A folder of checkpoints, named by step.
+
+    Orbax works on a local disk and on this host alone; `files` carries the result to a bucket.
+    """
+
+    def __init__(self, folder: epath.Path) -> None:
+        self.folder = folder
+
+    def steps(self) -> list[int]:
+        return sorted(int(path.name) for path in self._entries() if (path / _SEAL).exists())
+
+    def save(self, step: int, arrays: Arrays) -> None:
+        entry = self.folder / str(step)
+        self._remove(entry)
+        with files.building(entry) as local:
+            try:
+                _checkpointer().save(local / "arrays", arrays)
+            except ValueError as error:  # How tensorstore reports a failed write.
+                full = os.strerror(errno.ENOSPC) in str(error)
+                raise OSError(errno.ENOSPC if full else errno.EIO, str(error), entry) from error
+        files.write(entry / _SEAL, _checksum(arrays))
+
+    def load(self, step: int) -> Arrays | None:
+        """None, and a warning, if the checkpoint is damaged."""
+        entry = self.folder / str(step)
+        with files.fetched(entry) as local:
+            try:
+                arrays = {
+                    k: np.asarray(v) for k, v in _checkpointer().restore(local / "arrays").items()
+                }
+                if _checksum(arrays) == (local / _SEAL).read_bytes():
+                    return arrays
+            except (PermissionError, MemoryError):
+                raise
+            except Exception:  # What orbax raises depends on which of its files was hit.
+                log.debug("Could not read %s.", entry, exc_info=True)
+        log.warning("The checkpoint %s is damaged, and is passed over.", entry)
+        return None
+
+    def whole(self, steps: Collection[int]) -> Iterator[tuple[int, Arrays]]:
+        """Loads those of `steps` that are there and undamaged, one at a time."""
+        stored = self.steps()
+        for step in steps:
+            if step in stored and (arrays := self.load(step)) is not None:
+                yield step, arrays
+
+    def newest(self) -> tuple[int, Arrays] | None:
+        return next(self.whole(self.steps()[::-1]), None)
+
+    def keep_only(self, steps: Collection[int]) -> None:
+        for entry in self._entries():
+            if int(entry.name) not in steps:
+                self._remove(entry)
+
+    def _entries(self) -> list[epath.Path]:
+        return [path for path in files.children(self.folder) if path.name.isdecimal()]
+
+    def _remove(self, entry: epath.Path) -> None:
+        (entry / _SEAL).unlink(missing_ok=True)
+        files.remove(entry)
+
+
+class Background:
+    """Runs saves one after another while training goes on. A failure surfaces at the next call."""
+
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1)
+        self._running: Future[None] | None = None
+
+    def start(self, save: Callable[[], None]) -> None:
+        self.wait()
+        self._running = self._thread.submit(save)
+
+    def wait(self) -> None:
+        running, self._running = self._running, None
+        if running:
+            running.result()
+
+
+def _checkpointer() -> ocp.Checkpointer:
+    host = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(primary_host=host, active_processes={host})
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+
+
+def _checksum(arrays: Arrays) -> bytes:
+    crc = 0
+    for name, array in sorted(arrays.items()):
+        crc = zlib.crc32(np.ascontiguousarray(array).data, zlib.crc32(name.encode(), crc))
+    return f"{crc:08x}\n".encode()

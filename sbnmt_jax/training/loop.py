@@ -1,0 +1,157 @@
+"""The one training loop. Whatever stops it, it goes on from its last checkpoint."""
+
+import contextlib
+import functools
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from etils import epath
+
+from sbnmt_jax.config.schema import TrainConfig
+from sbnmt_jax.data.batches import Batches, Layout
+from sbnmt_jax.errors import Stopped, UserError, out_of_memory
+from sbnmt_jax.hosts import Hosts
+from sbnmt_jax.models.interface import Model, Params
+from sbnmt_jax.training import CHECKPOINTS
+from sbnmt_jax.training.checkpoints import Background, Shelf, from_arrays, to_arrays
+from sbnmt_jax.training.loss import cross_entropy
+from sbnmt_jax.training.monitor import Monitor
+from sbnmt_jax.training.optimizer import optimizer
+from sbnmt_jax.training.replicas import replicate, unreplicate
+from sbnmt_jax.training.selection import Evaluate, Selection
+from sbnmt_jax.training.step import Metrics, Step, TrainState, sharded_step
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Task:
+    model: Model
+    batches: Batches
+    evaluate: Evaluate  # Higher is better. Every host calls it together.
+    inherited: Callable[[], Params]  # Weights to start from; any that it lacks are random.
+    config: TrainConfig
+    seed: int
+
+
+@functools.lru_cache(maxsize=2)
+def compiled_step(model: Model, config: TrainConfig, seed: int) -> Step:
+    """Remembered, so that stages of one shape compile once."""
+    loss = functools.partial(cross_entropy, smoothing=config.label_smoothing)
+    return sharded_step(model, loss, optimizer(config), seed)
+
+
+def train(task: Task, folder: epath.Path, hosts: Hosts) -> tuple[Params, dict[str, Any]]:
+    """Returns the chosen weights, and facts about them."""
+    with out_of_memory("Lower train.microbatch_tokens, or set model.remat=true."):
+        loop = _Loop(task, folder, hosts)
+        with contextlib.closing(loop):
+            loop.run()
+    params, facts = loop.selection.choose(task.evaluate)
+    return params, facts | {"steps": loop.step}
+
+
+class _Loop:
+    def __init__(self, task: Task, folder: epath.Path, hosts: Hosts) -> None:
+        self._task, self._hosts, self._name = task, hosts, folder.name
+        self._shelf, self._background = Shelf(folder / CHECKPOINTS), Background()
+        self._layout = Layout(
+            task.config.microbatch_tokens, jax.local_device_count(), hosts.count, hosts.index
+        )
+        if len(set(hosts.each(self._resume))) > 1:
+            raise UserError(f"The hosts see different checkpoints in {self._shelf.folder}.")
+        self.selection = Selection(folder, task.config, self.step)
+        self._monitor = Monitor(folder, self.step, task.config, hosts.is_leader)
+
+    def run(self) -> None:
+        config = self._task.config
+        while True:
+            # Evaluation follows the checkpoint, so a stop in the middle of it loses no step.
+            due = self.step == config.steps or (self.step and self.step % config.eval_every == 0)
+            if due and self.step not in self.selection.scores:
+                self._evaluate()
+            if self.step == config.steps:
+                return
+            if self.selection.out_of_patience():
+                log.info("%s: no better dev score in %d tries.", self._name, config.patience)
+                return
+            intervals = (config.eval_every, config.checkpoint_every)
+            previous = self.step
+            stop = self._advance(min(config.steps, *((self.step // n + 1) * n for n in intervals)))
+            self._checkpoint(previous)
+            if stop:
+                raise Stopped
+
+    def close(self) -> None:
+        self._monitor.close()
+        self._hosts.leader(self._flush, interruptible=False)
+
+    def _flush(self) -> None:
+        self._background.wait()
+        self._monitor.publish()
+
+    def _resume(self) -> int:
+        task = self._task
+        example = jax.tree.map(lambda x: x[0, 0, :1], task.batches.share(0, self._layout))
+        initialise = functools.partial(_initial_state, task.model, task.config)
+        if newest := self._shelf.newest():
+            state = from_arrays(newest[1], jax.eval_shape(initialise, task.seed, example))
+            log.info("%s: going on from step %d.", self._name, state.step)
+        else:
+            state = jax.device_get(initialise(task.seed, example))
+            weights = to_arrays(state.params) | to_arrays(task.inherited())
+            state = state._replace(params=from_arrays(weights, state.params))
+        self._state, self.step = replicate(state), int(state.step)
+        return self.step
+
+    def _advance(self, until: int) -> bool:
+        """Trains up to a step, or until any host asks to stop. Returns whether one did."""
+        task, stop = self._task, False
+        step_once = compiled_step(task.model, task.config, task.seed)
+        waiting: Metrics | None = None
+        while self.step < until and not stop:
+            vote = np.full(self._layout.local_devices, self._hosts.stop.made)
+            batch = task.batches.share(self.step, self._layout)
+            self._state, metrics = step_once(self._state, batch, vote)
+            # Reading the step before, not this one, keeps the devices busy meanwhile.
+            stop = waiting is not None and self._observe(waiting)
+            waiting, self.step = metrics, self.step + 1
+        return (waiting is not None and self._observe(waiting)) or stop
+
+    def _observe(self, replicated: Metrics) -> bool:
+        metrics = unreplicate(replicated)
+        self._monitor.observe(self.step, metrics)
+        return bool(metrics.stop)
+
+    def _checkpoint(self, previous: int) -> None:
+        step = self.step
+
+        def start() -> None:
+            self._flush()
+            arrays = to_arrays(unreplicate(self._state))
+
+            def save() -> None:
+                self._shelf.save(step, arrays)
+                self._shelf.keep_only({previous, step})
+
+            self._background.start(save)
+
+        self._hosts.leader(start, interruptible=False)
+
+    def _evaluate(self) -> None:
+        params = unreplicate(self._state.params)
+        score = self._task.evaluate(params)
+        log.info("%s: step %d, dev score %.2f.", self._name, self.step, score)
+        self._monitor.record(self.step, "dev/score", score)
+        save = self.selection.add(self.step, score, params)
+        self._hosts.leader(lambda: self._background.start(save), interruptible=False)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _initial_state(model: Model, config: TrainConfig, seed: int, example: Any) -> TrainState:
+    params = model.init({"params": jax.random.key(seed)}, example)["params"]
+    return TrainState(jax.numpy.int32(0), params, optimizer(config).init(params))

@@ -1,0 +1,80 @@
+"""What a user sees of training: a progress bar, TensorBoard curves, and a stop on divergence."""
+
+import math
+import sys
+import tempfile
+import time
+
+import numpy as np
+from etils import epath
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event
+from tensorboardX.summary import scalar
+from tqdm import tqdm
+
+from sbnmt_jax import files
+from sbnmt_jax.config.schema import TrainConfig
+from sbnmt_jax.errors import UserError
+from sbnmt_jax.training.optimizer import schedule
+from sbnmt_jax.training.step import Metrics
+
+
+def progress_bar(name: str, done: int, total: int, unit: str, shown: bool) -> tqdm:
+    """On stderr; redrawn rarely where that is a log file."""
+    interval = 0.5 if sys.stderr.isatty() else 30
+    return tqdm(
+        desc=name, initial=done, total=total, unit=unit, disable=not shown, mininterval=interval
+    )
+
+
+class Monitor:
+    """Every host checks the metrics; only the one that is `writing` shows them."""
+
+    def __init__(self, folder: epath.Path, step: int, config: TrainConfig, writing: bool) -> None:
+        self._folder, self._config, self._writing = folder, config, writing
+        self._bar = progress_bar(folder.name, step, config.steps, "step", writing)
+        self._events: list[Event] = []
+        self._window: list[Metrics] = []
+        self._window_start = time.monotonic()
+
+    def observe(self, step: int, metrics: Metrics) -> None:
+        if not (math.isfinite(metrics.loss) and math.isfinite(metrics.gradient_norm)):
+            raise UserError(
+                f"The loss or its gradient is not finite at step {step} of {self._folder.name}. "
+                "The last good checkpoint is kept. Try a lower train.learning_rate or a longer "
+                "train.warmup."
+            )
+        self._window.append(metrics)
+        if step % self._config.log_every == 0 or step == self._config.steps:
+            self._summarise(step)
+        self._bar.update()
+
+    def record(self, step: int, name: str, value: float) -> None:
+        self._events.append(Event(wall_time=time.time(), step=step, summary=scalar(name, value)))
+
+    def publish(self) -> None:
+        """Adds one whole event file, since a bucket cannot append and a kill must not tear one."""
+        events, self._events = self._events, []
+        if not (self._writing and events):
+            return
+        with tempfile.TemporaryDirectory() as local:
+            writer = EventsWriter(f"{local}/events")
+            for event in events:
+                writer.write_event(event)
+            writer.close()
+            # TensorBoard reads files in name order.
+            name = f"events.out.tfevents.{time.time_ns()}"
+            files.copy(*epath.Path(local).iterdir(), self._folder / "tensorboard" / name)
+
+    def close(self) -> None:
+        self._bar.close()
+
+    def _summarise(self, step: int) -> None:
+        loss, gradient_norm, tokens, _ = np.mean(self._window, axis=0, dtype=float)
+        speed = tokens * len(self._window) / (time.monotonic() - self._window_start)
+        self._window, self._window_start = [], time.monotonic()
+        self._bar.set_postfix_str(f"loss {loss:.3f}, {speed:,.0f} tokens/s", refresh=False)
+        self.record(step, "train/loss", loss)
+        self.record(step, "train/gradient_norm", gradient_norm)
+        self.record(step, "train/source_tokens_per_second", speed)
+        self.record(step, "train/learning_rate", float(schedule(self._config)(step - 1)))

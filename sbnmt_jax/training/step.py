@@ -1,0 +1,83 @@
+"""One optimiser step: a pure function, sharded by `jax.pmap` over every device."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from sbnmt_jax.models.interface import Batch, Model, Params
+from sbnmt_jax.models.precision import exact_products
+from sbnmt_jax.symbols import PAD
+from sbnmt_jax.training.loss import Loss
+
+DEVICES = "devices"
+
+
+class TrainState(NamedTuple):
+    step: Int[Array, ""]  # Steps completed.
+    params: Params
+    optimizer: optax.OptState
+
+
+class Metrics(NamedTuple):
+    """Of the global batch, and so the same on every device."""
+
+    loss: Float[Array, ""]
+    gradient_norm: Float[Array, ""]
+    source_tokens: Int[Array, ""]
+    stop: Bool[Array, ""]
+
+
+Step = Callable[[TrainState, Batch, Bool[Array, ""]], tuple[TrainState, Metrics]]
+
+
+def train_step(
+    state: TrainState,
+    microbatches: Batch,
+    stop: Bool[Array, ""],
+    *,
+    model: Model,
+    loss: Loss,
+    optimizer: optax.GradientTransformation,
+    seed: int,
+) -> tuple[TrainState, Metrics]:
+    """One device's part of a step. Each array of `microbatches` has a further leading axis.
+
+    `stop` is this host's vote; it rides on the step so that all hosts learn of it together.
+    """
+    # Dividing by the global count gives every token one weight, however the rows are dealt out.
+    tokens = jax.lax.psum(jnp.sum(microbatches.targets != PAD), DEVICES)
+    key = jax.random.fold_in(jax.random.key(seed), state.step)
+    key = jax.random.fold_in(key, jax.lax.axis_index(DEVICES))
+
+    def share_of_loss(params: Params, batch: Batch, key: PRNGKeyArray) -> Float[Array, ""]:
+        with exact_products(model.config):
+            readout = model.apply({"params": params}, batch, rngs={"dropout": key})
+            return loss(readout, batch.targets) / tokens
+
+    def accumulate(total: Params, work: tuple[Batch, PRNGKeyArray]) -> tuple[Params, Array]:
+        value, gradients = jax.value_and_grad(share_of_loss)(state.params, *work)
+        return optax.tree.add(total, gradients), value
+
+    keys = jax.random.split(key, len(microbatches.targets))
+    zeros = optax.tree.zeros_like(state.params)
+    gradients, values = jax.lax.scan(accumulate, zeros, (microbatches, keys))
+    gradients, value, source_tokens, votes = jax.lax.psum(
+        (gradients, values.sum(), jnp.sum(microbatches.source != PAD), stop.astype(jnp.int32)),
+        DEVICES,
+    )
+    updates, optimizer_state = optimizer.update(gradients, state.optimizer, state.params)
+    state = TrainState(state.step + 1, optax.apply_updates(state.params, updates), optimizer_state)
+    return state, Metrics(value, optax.tree.norm(gradients), source_tokens, votes > 0)
+
+
+def sharded_step(
+    model: Model, loss: Loss, optimizer: optax.GradientTransformation, seed: int
+) -> Step:
+    """`train_step`, compiled. Its arguments and results have a leading axis of local devices."""
+    step = functools.partial(train_step, model=model, loss=loss, optimizer=optimizer, seed=seed)
+    return jax.pmap(step, axis_name=DEVICES, donate_argnums=0)
