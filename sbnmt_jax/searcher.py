@@ -1,4 +1,4 @@
-"""Runs the search over any number of tokenised sentences, in a few shapes, on every local device."""
+"""Searches any number of tokenised sentences, in a few shapes, on every local device."""
 
 import functools
 from collections import defaultdict

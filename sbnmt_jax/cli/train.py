@@ -30,6 +30,7 @@ def run(arguments: argparse.Namespace) -> None:
     from sbnmt_jax import hosts
     from sbnmt_jax.runs import runner
 
+    hosts.split_cpu(config.train.cpu_devices)
     if arguments.distributed or arguments.coordinator:
         hosts.connect(*by_hand)
     if not hosts.Hosts().is_leader:

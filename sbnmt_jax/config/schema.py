@@ -73,6 +73,7 @@ class TrainConfig:
     patience: int = _within(0, 0)
     checkpoint_every: int = _within(1000, 1)
     log_every: int = _within(50, 1)
+    cpu_devices: int = _within(1, 1, 256)
 
 
 @dataclass(frozen=True)

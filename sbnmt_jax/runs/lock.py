@@ -64,12 +64,13 @@ def _leased(path: epath.Path, busy: UserError, on_loss: Callable[[], None]) -> I
             try:
                 if not read().startswith(owner):
                     log.error("Another run has taken %s; stopping.", path)
-                    return on_loss()
+                    on_loss()
+                    return
                 path.write_text(f"{owner} {count}")
             except Exception as error:  # The next beat may get through.
                 log.warning("Could not renew %s: %s", path, error)
             if released.wait(BEAT_SECONDS):
-                return None
+                return
 
     heart = threading.Thread(target=beat, daemon=True)
     heart.start()

@@ -14,7 +14,7 @@ def r2l(config: Config) -> list[Train]:
 
 
 def two_pass(config: Config) -> list[Train]:
-    """Each gold stream has a model's output as its partner: a gold partner would leak the answer."""
+    """A gold stream's partner is a model's output, since a gold partner would leak the answer."""
     forward = Train("l2r", (L2R,))
     backward = Train("r2l", (R2L,), start=forward if config.warm_start else None)
     triples = ((GOLD, Pseudo(backward)), (Pseudo(forward), GOLD))

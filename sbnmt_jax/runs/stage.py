@@ -22,6 +22,7 @@ _UNBINDING = {
     "train.microbatch_tokens",
     "train.checkpoint_every",
     "train.log_every",
+    "train.cpu_devices",
     "search.batch_size",
 }
 

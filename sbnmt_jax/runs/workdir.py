@@ -7,6 +7,7 @@ from typing import Any
 from etils import epath
 
 from sbnmt_jax import files
+from sbnmt_jax.config import Config, flatten
 from sbnmt_jax.errors import UserError
 from sbnmt_jax.training import CHECKPOINTS
 
@@ -42,12 +43,14 @@ def check_usable(workdir: epath.Path, stages: list[str]) -> None:
 def differences(folder: epath.Path, wanted: Fingerprint) -> list[str]:
     """How a stored stage, or anything upstream of it, differs from what is wanted now."""
     stored = files.read_json(folder / FINGERPRINT)
+    wanted, defaults = json.loads(json.dumps([wanted, flatten(Config())]))
     found = []
-    for stage, settings in json.loads(json.dumps(wanted)).items():
+    for stage, settings in wanted.items():
         if stage not in stored:
             found.append(f"it was made without the stage {stage}")
         for key, value in settings.items() if stage in stored else ():
-            was = stored[stage].get(key)
+            # A setting that is newer than the run had what is now its default.
+            was = stored[stage].get(key, defaults.get(key))
             if was != value:
                 found.append(f"{key} was {json.dumps(was)} and is now {json.dumps(value)}")
     return list(dict.fromkeys(found))

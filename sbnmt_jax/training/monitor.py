@@ -23,7 +23,13 @@ def progress_bar(name: str, done: int, total: int, unit: str, shown: bool) -> tq
     """On stderr; redrawn rarely where that is a log file."""
     interval = 0.5 if sys.stderr.isatty() else 30
     return tqdm(
-        desc=name, initial=done, total=total, unit=unit, disable=not shown, mininterval=interval
+        desc=name,
+        initial=done,
+        total=total,
+        unit=unit,
+        disable=not shown,
+        mininterval=interval,
+        maxinterval=2 * interval,
     )
 
 
