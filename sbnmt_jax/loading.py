@@ -7,11 +7,11 @@ from etils import epath
 from flax.traverse_util import unflatten_dict
 
 from sbnmt_jax import files, model_folder
+from sbnmt_jax.devices import cache_compilations
 from sbnmt_jax.errors import UserError
 from sbnmt_jax.model_folder import Blueprint
 from sbnmt_jax.models.interface import Params
 from sbnmt_jax.runs import workdir
-from sbnmt_jax.searcher import cache_compilations
 from sbnmt_jax.training import CHECKPOINTS
 from sbnmt_jax.translator import Translator
 

@@ -18,14 +18,15 @@ Scores = dict[str, Any]
 _BLEU_TOKENIZERS = {"zh": "zh", "ja": "char", "th": "char"}
 
 
-def bleu(outputs: Lines, references: Sequence[Lines], language: str) -> Scores:
-    metric = sacrebleu.BLEU(tokenize=_BLEU_TOKENIZERS.get(language_of(language)), force=True)
+def bleu(outputs: Lines, references: Sequence[Lines], config: DataConfig) -> Scores:
+    tokenizer = _BLEU_TOKENIZERS.get(language_of(config.target))
+    metric = sacrebleu.BLEU(config.lowercase_scores, tokenize=tokenizer, force=True)
     score = metric.corpus_score(outputs, references).score
     return {"bleu": score, "signature": str(metric.get_signature())}
 
 
-def chrf(outputs: Lines, references: Sequence[Lines]) -> Scores:
-    metric = sacrebleu.CHRF()
+def chrf(outputs: Lines, references: Sequence[Lines], config: DataConfig) -> Scores:
+    metric = sacrebleu.CHRF(lowercase=config.lowercase_scores)
     score = metric.corpus_score(outputs, references).score
     return {"chrf": score, "chrf_signature": str(metric.get_signature())}
 
@@ -77,12 +78,12 @@ def main_metric(config: DataConfig) -> str:
 
 def main_score(outputs: Lines, references: Sequence[Lines], config: DataConfig) -> float:
     summaries = config.task == "summarisation"
-    scores = rouge(outputs, references) if summaries else bleu(outputs, references, config.target)
+    scores = rouge(outputs, references) if summaries else bleu(outputs, references, config)
     return scores[main_metric(config)]
 
 
 def report(outputs: Lines, references: Sequence[Lines], config: DataConfig) -> Scores:
-    scores = bleu(outputs, references, config.target) | chrf(outputs, references)
+    scores = bleu(outputs, references, config) | chrf(outputs, references, config)
     if config.task == "summarisation":
         scores |= rouge(outputs, references)
     if config.tokenised_bleu:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import jax
 import numpy as np
@@ -12,16 +12,26 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from sbnmt_jax import files
 from sbnmt_jax.config import Config, freeze
+from sbnmt_jax.config.schema import FILES, FOLDERS
 from sbnmt_jax.data.tokenizer import Vocabulary
 from sbnmt_jax.errors import UserError
 from sbnmt_jax.models import fusion
+from sbnmt_jax.models.asynchronous import Asynchronous
 from sbnmt_jax.models.interface import Model, Params
+from sbnmt_jax.models.recurrent import Recurrent
 from sbnmt_jax.models.transformer import Transformer
 from sbnmt_jax.symbols import Direction, Directions
 
 FORMAT = 1
 DESCRIPTION = "model.json"
 WEIGHTS = "weights.safetensors"
+
+# What the directions have to do with each other. In a "plain" model, nothing but their weights.
+System = Literal["plain", "sb", "abd", "rerank"]
+
+
+def search_directions(system: System, directions: Directions) -> Directions:
+    return directions[:1] if system == "abd" else directions
 
 
 @dataclass(frozen=True)
@@ -31,16 +41,30 @@ class Blueprint:
     config: Config
     vocabulary: Vocabulary
     directions: Directions
-    interaction: bool
+    system: System
+
+    @property
+    def search_directions(self) -> Directions:
+        return search_directions(self.system, self.directions)
 
     def model(self) -> Model:
         config, vocabulary = self.config.model, self.vocabulary
-        return Transformer(
+        architecture = Transformer if config.architecture == "transformer" else Recurrent
+        return (Asynchronous if self.system == "abd" else architecture)(
             config,
             target_vocab=vocabulary.target.size,
             source_vocab=None if vocabulary.shared else vocabulary.source.size,
-            fusion=getattr(fusion, config.fusion) if self.interaction else None,
+            fusion=getattr(fusion, config.fusion) if self.system == "sb" else None,
         )
+
+    def members(self, params: Params) -> list[tuple[Self, Params]]:
+        """The single models of which it consists: a reranker's two, or else itself."""
+        if self.system != "rerank":
+            return [(self, params)]
+        return [
+            (dataclasses.replace(self, directions=(d,), system="plain"), params[d.label])
+            for d in self.directions
+        ]
 
     def changed(self, **sections: dict[str, Any]) -> Self:
         """With some settings replaced, as in `changed(search={"beam_size": 8})`."""
@@ -52,14 +76,14 @@ class Blueprint:
     def save(self, folder: epath.Path) -> None:
         config = dataclasses.asdict(self.config)
         # A model gets passed around, and the paths of its maker's machine should not.
-        config["init_from"] = ""
-        config["data"] |= {"path": "", "tfds_dir": ""}
-        config["vocab"] |= {"source_model": "", "target_model": ""}
+        for key in (*FILES, *FOLDERS):
+            section, _, name = key.rpartition(".")
+            (config[section] if section else config)[name] = ""
         self.vocabulary.save(folder)
         description = {
             "format": FORMAT,
             "directions": [direction.label for direction in self.directions],
-            "interaction": self.interaction,
+            "system": self.system,
             "config": config,
         }
         files.write_json(folder / DESCRIPTION, description)
@@ -72,10 +96,10 @@ class Blueprint:
             files.check_format(path, description["format"], FORMAT)
             config = freeze(description["config"])
             directions = tuple(Direction[label.upper()] for label in description["directions"])
-            interaction = description["interaction"]
+            system = description["system"]
         except (KeyError, TypeError) as error:
             raise UserError(f"{path} does not describe an sbnmt model ({error!r}).") from error
-        return cls(config, Vocabulary.load(folder, config.vocab.shared), directions, interaction)
+        return cls(config, Vocabulary.load(folder, config.vocab.shared), directions, system)
 
 
 def save_weights(folder: epath.Path, params: Params) -> None:

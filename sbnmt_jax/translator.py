@@ -1,5 +1,6 @@
 """Text in, text out."""
 
+import functools
 import logging
 import statistics
 from collections.abc import Iterable
@@ -10,9 +11,13 @@ from sbnmt_jax.data.splitting import split_to_fit
 from sbnmt_jax.errors import UserError
 from sbnmt_jax.model_folder import Blueprint
 from sbnmt_jax.models.interface import Params
+from sbnmt_jax.reranker import Reranker
+from sbnmt_jax.scorer import Scorer
 from sbnmt_jax.searcher import Found, Searcher
 
 log = logging.getLogger(__name__)
+
+MAX_SCORED = 1024  # Subwords on either side of a pair, unless the model's own limit is higher.
 
 
 class Hypothesis(NamedTuple):
@@ -32,11 +37,22 @@ class Translation(NamedTuple):
         return self.hypotheses[0].text if self.hypotheses else ""
 
 
+class PairScore(NamedTuple):
+    """Natural logarithms, by direction. A pair with a blank side has none."""
+
+    tokens: list[str]  # In reading order; the end of the sentence comes last in both directions.
+    log_probs: dict[str, list[float]]
+
+    @property
+    def totals(self) -> dict[str, float]:
+        return {direction: sum(values) for direction, values in self.log_probs.items()}
+
+
 class Translator:
     def __init__(self, blueprint: Blueprint, params: Params) -> None:
         self.config = blueprint.config
-        self._vocabulary = blueprint.vocabulary
-        self._searcher = Searcher(blueprint, params)
+        self._blueprint, self._params, self._vocabulary = blueprint, params, blueprint.vocabulary
+        self._searcher = (Reranker if blueprint.system == "rerank" else Searcher)(blueprint, params)
 
     def translate(self, lines: Iterable[str]) -> list[str]:
         """The best translation of each line."""
@@ -62,6 +78,34 @@ class Translator:
         if shortened := sum(translation.shortened for translation in translations):
             log.warning("Lines shortened to their first %d subwords: %d.", limit, shortened)
         return translations
+
+    def score(
+        self, sources: Iterable[str], targets: Iterable[str], first_line: int = 1
+    ) -> list[PairScore]:
+        """The log-probability of each target in each direction, with the interaction off."""
+        source_ids = self._vocabulary.source.encode(_cleaned(sources))
+        target_ids = self._vocabulary.target.encode(_cleaned(targets))
+        text.check_aligned(["The source", "the target"], [len(source_ids), len(target_ids)])
+        limit = max(MAX_SCORED, self.config.data.max_length)
+        pairs = list(zip(source_ids, target_ids, strict=True))
+        for number, pair in enumerate(pairs, first_line):
+            if max(map(len, pair)) > limit:
+                raise UserError(f"Line {number}: over the limit of {limit} subwords. Split it.")
+        whole = [pair for pair in pairs if all(pair)]
+        scored = iter(self._scorer([s for s, _ in whole], [t for _, t in whole]))
+        return [
+            PairScore(
+                [*self._vocabulary.target.pieces(target), "</s>"],
+                {direction.label: values for direction, values in next(scored).items()},
+            )
+            if source and target
+            else PairScore([], {})
+            for source, target in pairs
+        ]
+
+    @functools.cached_property
+    def _scorer(self) -> Scorer:
+        return Scorer(self._blueprint, self._params)
 
     def _pieces(self, line: str, ids: list[int]) -> list[tuple[str, list[int]]]:
         data, encode = self.config.data, self._vocabulary.source.encode

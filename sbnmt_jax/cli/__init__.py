@@ -8,10 +8,16 @@ import sys
 from collections.abc import Sequence
 
 from sbnmt_jax import __version__
-from sbnmt_jax.cli import decode, export, train
+from sbnmt_jax.cli import decode, evaluate, export, score, train
 from sbnmt_jax.errors import Stopped, UserError, describe
 
-COMMANDS = {"train": train, "decode": decode, "export": export}
+COMMANDS = {
+    "train": train,
+    "decode": decode,
+    "score": score,
+    "evaluate": evaluate,
+    "export": export,
+}
 
 
 class _Log(logging.Handler):

@@ -2,27 +2,30 @@
 
 import argparse
 import json
-import os
-import signal
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from sbnmt_jax.errors import UserError
+from sbnmt_jax.cli import shared
 
 if TYPE_CHECKING:
     from sbnmt_jax.translator import Translation
 
-_SEARCH_FLAGS = ("beam_size", "batch_size", "alpha", "length_norm", "stop")
+_SEARCH_FLAGS = (
+    "beam_size",
+    "batch_size",
+    "alpha",
+    "length_norm",
+    "stop",
+    "min_length",
+    "max_length",
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    shared.add_model_arguments(parser)
     add = parser.add_argument
-    add("--workdir", required=True, help="a run or an exported model")
-    add("--stage", help="one of the run's models, such as l2r (default: the last)")
     add("--input", default="-", help="a text file, which may be .gz (default: standard input)")
-    add("--output", default="-", help="replaced only on success (default: standard output)")
-    add("--encoding", default="utf-8", help="of the input, unless it has a byte-order mark")
-    add("--format", choices=["text", "jsonl"], default="text")
+    shared.add_text_arguments(parser)
     add("--nbest", type=int, default=1, help="hypotheses to write for each line")
     add = parser.add_argument_group("search (default: as the model was configured)").add_argument
     add("--beam_size", type=int, help="both directions together")
@@ -30,34 +33,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--alpha", type=float, help="the exponent of the gnmt length penalty")
     add("--length_norm", choices=["gnmt", "mean"])
     add("--stop", choices=["outscored", "paper"])
-    add("--dtype", choices=["auto", "float32", "bfloat16"])
+    add("--min_length", type=int, help="in subwords")
+    add("--max_length", type=int, help="in subwords")
 
 
 def run(arguments: argparse.Namespace) -> None:
     from sbnmt_jax.data import text
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # To leave no partial file behind.
-    if _same_file(arguments.input, arguments.output):
-        raise UserError(f"--output would replace the input, {arguments.output}. Name another file.")
+    shared.protect_inputs([arguments.input], arguments.output)
     blocks = text.reading(arguments.input, arguments.encoding)
-
-    from sbnmt_jax.loading import load
-
-    search = {flag: value for flag in _SEARCH_FLAGS if (value := vars(arguments)[flag]) is not None}
-    translator = load(arguments.workdir, stage=arguments.stage, dtype=arguments.dtype, **search)
+    translator = shared.load(arguments, _SEARCH_FLAGS)
     with text.writing(arguments.output) as write:
         done = 0
         for block in blocks:
             translations = translator.search(block, arguments.nbest)
             write(_formatted(translations, done, arguments.format, arguments.nbest))
             done += len(block)
-
-
-def _same_file(source: str, output: str) -> bool:
-    source = "/dev/stdin" if source == "-" else source
-    if os.path.isfile(source) and os.path.isfile(output):
-        return os.path.samefile(source, output)
-    return source == output and "://" in source
 
 
 def _formatted(

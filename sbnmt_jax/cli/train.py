@@ -13,7 +13,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--config", required=True, help="a config file, or the name of a shipped one")
     add("--workdir", help="the run's folder, local or gs:// (default: runs/<config name>)")
-    add("--reuse", default="", metavar="DIR", help="copy the stages that match from another run")
+    add(
+        "--reuse",
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="copy matching stages from this run",
+    )
     add = parser.add_argument_group("many hosts").add_argument
     add("--distributed", action="store_true", help="join a TPU slice or a Slurm or MPI job")
     add("--coordinator", metavar="HOST:PORT", help="or join by hand, at this address of host 0")

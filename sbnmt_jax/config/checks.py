@@ -12,7 +12,7 @@ from sbnmt_jax.errors import UserError
 
 def flatten(config: Any, prefix: str = "") -> dict[str, Any]:
     """The settings of a config, or of one of its sections, by dotted key."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in vars(config).items():
         if dataclasses.is_dataclass(value):
             flat |= flatten(value, f"{prefix}{name}.")
@@ -33,7 +33,10 @@ def freeze(settings: Mapping[str, Any]) -> Config:
     """Settings that are left out take their defaults."""
     config: Config = _build(Config, settings, "")
     width, heads = config.model.width, config.model.heads
-    if width % heads:
+    recurrent = config.model.architecture != "transformer"
+    if recurrent and config.model.bidirectional and width % 2:
+        raise UserError(f"A bidirectional encoder needs an even model.width. Try {width + 1}.")
+    if not recurrent and width % heads:
         fitting = min(
             (h for h in range(1, width + 1) if width % h == 0), key=lambda h: abs(h - heads)
         )
@@ -43,6 +46,8 @@ def freeze(settings: Mapping[str, Any]) -> Config:
         )
     if config.data.source == config.data.target:
         raise UserError("data.source and data.target are file suffixes, and must differ.")
+    if 0 < config.search.max_length < config.search.min_length:
+        raise UserError("search.max_length must be 0, for none, or at least search.min_length.")
     vocab = config.vocab
     if vocab.shared and vocab.target_model:
         raise UserError("A shared vocabulary is given by vocab.source_model alone.")

@@ -24,6 +24,7 @@ class DataConfig:
     max_length: int = _within(127, 4, 4095)
     task: Literal["translation", "summarisation"] = "translation"
     joiner: str = ""
+    lowercase_scores: bool = False
     tokenised_bleu: bool = False
 
 
@@ -32,6 +33,7 @@ class VocabConfig:
     size: int = _within(8000, 300)
     shared: bool = True
     kind: Literal["bpe", "unigram", "word"] = "bpe"
+    lowercase: bool = False
     coverage: float = _within(0.9999, 0.98, 1)
     sample: int = _within(500_000, 1)
     source_model: str = ""
@@ -40,12 +42,15 @@ class VocabConfig:
 
 @dataclass(frozen=True)
 class ModelConfig:
+    architecture: Literal["transformer", "lstm", "gru"] = "transformer"
     width: int = _within(512, 2)
     ffn_width: int = _within(2048, 1)
     heads: int = _within(8, 1)
     encoder_layers: int = _within(6, 1)
     decoder_layers: int = _within(6, 1)
     norm: Literal["pre", "post"] = "pre"
+    attention: Literal["bilinear", "dot", "scaled_dot", "additive", "none"] = "bilinear"
+    bidirectional: bool = True
     fusion: Literal["tanh", "linear", "relu", "gate"] = "tanh"
     fusion_weight: float = _within(0.1, 0)
     dropout: float = _within(0.1, 0, 0.95)
@@ -68,6 +73,9 @@ class TrainConfig:
     weight_decay: float = _within(0.05, 0)
     clip_norm: float = _within(1.0, 0)
     label_smoothing: float = _within(0.1, 0, 0.95)
+    teacher_forcing: float = _within(1.0, 0, 1)
+    source_vectors: str = ""
+    target_vectors: str = ""
     eval_every: int = _within(1000, 1)
     average: int = _within(5, 1)
     patience: int = _within(0, 0)
@@ -84,6 +92,8 @@ class SearchConfig:
     stop: Literal["outscored", "paper"] = "outscored"
     max_ratio: float = _within(2.0, 0, 16)
     max_extra: int = _within(10, 1, 4096)
+    min_length: int = _within(1, 1, 4096)
+    max_length: int = _within(0, 0)
     batch_size: int = _within(0, 0)
 
 
@@ -94,14 +104,32 @@ class PseudoConfig:
 
 
 @dataclass(frozen=True)
+class FineTuneConfig:
+    share: float = _within(0.1, 1e-9, 1)
+    steps_factor: float = _within(0.05, 0)
+    rate_factor: float = _within(0.03, 0)
+
+
+Recipe = Literal[
+    "two_pass", "six_triples", "fine_tune", "l2r", "r2l", "joint", "distil", "rerank", "abd"
+]
+
+# The settings that name a file or a folder of the user's machine.
+FILES = ("vocab.source_model", "vocab.target_model", "train.source_vectors", "train.target_vectors")
+FOLDERS = ("init_from", "data.path", "data.tfds_dir")
+
+
+@dataclass(frozen=True)
 class Config:
     seed: int = _within(0, 0, 2**31 - 1)
-    recipe: Literal["two_pass", "l2r", "r2l"] = "two_pass"
+    recipe: Recipe = "two_pass"
     warm_start: bool = False
     init_from: str = ""
+    rerank_size: int = _within(10, 1, MAX_BEAM)
     data: DataConfig = DataConfig()
     vocab: VocabConfig = VocabConfig()
     model: ModelConfig = ModelConfig()
     train: TrainConfig = TrainConfig()
     search: SearchConfig = SearchConfig()
     pseudo: PseudoConfig = PseudoConfig()
+    fine_tune: FineTuneConfig = FineTuneConfig()

@@ -13,7 +13,7 @@ from sbnmt_jax.models.interface import Batch
 from sbnmt_jax.symbols import EOS, PAD, R2L
 
 Indices = Int[np.ndarray, " n"]
-_NO_ROW = -1
+NO_ROW = -1
 
 
 class Layout(NamedTuple):
@@ -40,10 +40,10 @@ class Batches:
         microbatches = -(-per_device // at_once)
         shape = (layout.local_devices, microbatches, -(-per_device // microbatches))
 
-        rows = np.full(layout.hosts * np.prod(shape), _NO_ROW)
+        rows = np.full(layout.hosts * np.prod(shape), NO_ROW)
         rows[: self.rows_per_step] = self._rows_of(step)
-        batch = self._assemble(rows.reshape(layout.hosts, -1)[layout.host])
-        return Batch(*(np.reshape(x, shape + np.shape(x)[1:]) for x in batch))
+        batch = assemble(self._examples, self._rows, rows.reshape(layout.hosts, -1)[layout.host])
+        return Batch._make(x.reshape(shape + x.shape[1:]) for x in batch)
 
     def _rows_of(self, step: int) -> Indices:
         visits = step * self.rows_per_step + np.arange(self.rows_per_step)
@@ -55,35 +55,37 @@ class Batches:
             ]
         )
 
-    def _assemble(self, rows: Indices) -> Batch:
-        examples, (members, starts, size) = self._examples, self._rows
-        counts = np.where(rows == _NO_ROW, 0, starts[rows + 1] - starts[rows])
-        variant, sentence = examples.locate(members[_ranges(starts[rows], counts)])
-        row = np.repeat(np.arange(len(rows)), counts)
-        segment = _ranges(np.ones_like(counts), counts)
 
-        source = np.full((len(rows), size[0]), PAD, np.int32)
-        source_segments, column = _lay_out(_spans(examples.source, sentence), row, segment, source)
-        _copy(examples.source, sentence, source, row * size[0] + column, reverse=False)
+def assemble(examples: Examples, packed: Rows, rows: Indices) -> Batch:
+    """The arrays of the given rows. `NO_ROW` gives one of padding."""
+    members, starts, size = packed
+    counts = np.where(rows == NO_ROW, 0, starts[rows + 1] - starts[rows])
+    variant, sentence = examples.locate(members[_ranges(starts[rows], counts)])
+    row = np.repeat(np.arange(len(rows)), counts)
+    segment = _ranges(np.ones_like(counts), counts)
 
-        streams = len(examples.directions)
-        targets = np.full((len(rows), streams, size[1]), PAD, np.int32)
-        spans = np.zeros_like(sentence)
-        for i, stores in enumerate(examples.variants):
-            spans[variant == i] = np.max([_spans(s, sentence[variant == i]) for s in stores], 0)
-        segments, column = _lay_out(spans, row, segment, targets[:, 0])
-        for i, stores in enumerate(examples.variants):
-            chosen = variant == i
-            for stream, (store, direction) in enumerate(
-                zip(stores, examples.directions, strict=True)
-            ):
-                at = (row[chosen] * streams + stream) * size[1] + column[chosen]
-                _copy(store, sentence[chosen], targets, at, reverse=direction == R2L)
+    source = np.full((len(rows), size[0]), PAD, np.int32)
+    source_segments, column = _lay_out(_spans(examples.source, sentence), row, segment, source)
+    _copy(examples.source, sentence, source, row * size[0] + column, reverse=False)
 
-        inputs = np.roll(targets, 1, axis=-1)
-        inputs[row, :, column] = examples.directions
-        inputs[targets == PAD] = PAD
-        return Batch(source, source_segments, inputs, targets, segments)
+    streams = len(examples.directions)
+    targets = np.full((len(rows), streams, size[1]), PAD, np.int32)
+    spans = np.zeros_like(sentence)
+    for i, stores in enumerate(examples.variants):
+        spans[variant == i] = np.max([_spans(s, sentence[variant == i]) for s in stores], 0)
+    segments, column = _lay_out(spans, row, segment, targets[:, 0])
+    for i, stores in enumerate(examples.variants):
+        chosen = variant == i
+        for stream, (store, direction) in enumerate(zip(stores, examples.directions, strict=True)):
+            at = (row[chosen] * streams + stream) * size[1] + column[chosen]
+            _copy(store, sentence[chosen], targets, at, reverse=direction == R2L)
+
+    inputs = np.roll(targets, 1, axis=-1)
+    inputs[row, :, column] = examples.directions
+    inputs[targets == PAD] = PAD
+    numbers = np.arange(1, size[2] + 1, dtype=np.int32)
+    sentences = numbers * (numbers <= counts[:, None])
+    return Batch._make([source, source_segments, inputs, targets, segments, sentences])
 
 
 @functools.lru_cache(maxsize=2)

@@ -101,19 +101,10 @@ def _survey_split(sides: list[list[epath.Path]], config: DataConfig) -> Split:
 
     counts, digests = zip(*map(measure, sides), strict=True)
     paths = [str(copies[0]) for copies in sides]
-    check_aligned(paths, counts)
+    text.check_aligned(paths, counts)
     if counts[0] == 0:
         raise UserError(f"{paths[0]} is empty.")
     return Split(paths, counts[0], hashlib.sha256("".join(digests).encode()).hexdigest()[:16])
-
-
-def check_aligned(names: list[str], counts: tuple[int, ...]) -> None:
-    for name, count in zip(names, counts, strict=True):
-        if count != counts[0]:
-            raise UserError(
-                f"{names[0]} has {counts[0]} lines, but {name} has {count}. "
-                "They must match line for line."
-            )
 
 
 def _measure(path: epath.Path, encoding: str) -> tuple[int, str]:

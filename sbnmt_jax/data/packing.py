@@ -17,7 +17,7 @@ class Rows(NamedTuple):
 
     members: Int[np.ndarray, " examples"]
     starts: Int[np.ndarray, " rows_and_one"]
-    size: Int[np.ndarray, "2"]  # Source and target positions in a row.
+    size: Int[np.ndarray, "3"]  # Source positions, target positions and most examples in a row.
 
     def save(self, folder: epath.Path) -> None:
         for name, array in self._asdict().items():
@@ -60,7 +60,7 @@ def pack(source: Lengths, target: Lengths, rng: np.random.Generator) -> Rows:
         members.append(block.ravel())
         widths.append(np.full(repeats, len(pattern)))
     starts = np.concatenate([[0], np.cumsum(np.concatenate(widths))])
-    return Rows(np.concatenate(members), starts, np.array(size))
+    return Rows(np.concatenate(members), starts, np.array([*size, np.diff(starts).max()]))
 
 
 def _patterns(

@@ -12,7 +12,7 @@ import select
 import sys
 import unicodedata
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, Any
 
 import webencodings
@@ -23,7 +23,7 @@ from sbnmt_jax.errors import UserError
 
 MAX_LINE_BYTES = 1_000_000
 CHUNK_BYTES = 1 << 20
-_BLOCK_LINES = 16_384
+BLOCK_LINES = 16_384
 
 # Bad bytes become a character that valid text cannot hold, so that their line can be named.
 codecs.register_error("sbnmt", lambda error: ("\udcff", getattr(error, "end", 0)))
@@ -106,7 +106,34 @@ def reading(name: str, encoding: str) -> Iterator[list[str]]:
         # Reading costs little beside decoding, so a fault is found now and not hours in.
         collections.deque(read_blocks(files.locate(name), encoding), maxlen=0)
         blocks = read_blocks(files.locate(name), encoding)
-    return (b[i : i + _BLOCK_LINES] for b in blocks for i in range(0, len(b), _BLOCK_LINES))
+    return (b[i : i + BLOCK_LINES] for b in blocks for i in range(0, len(b), BLOCK_LINES))
+
+
+def read_aligned(names: Sequence[str], encoding: str) -> Iterator[tuple[str, ...]]:
+    """Several inputs side by side. Blank lines past the end of the shortest do not count."""
+    sides = [itertools.chain.from_iterable(reading(name, encoding)) for name in names]
+
+    def rows() -> Iterator[tuple[str, ...]]:
+        totals, filled = [0] * len(names), [0] * len(names)
+        for number, row in enumerate(itertools.zip_longest(*sides), 1):
+            for i, line in enumerate(row):
+                totals[i] = totals[i] if line is None else number
+                filled[i] = number if line else filled[i]
+            if None not in row:
+                yield row
+        if max(filled) > min(totals):
+            check_aligned(names, [max(count, min(totals)) for count in filled])
+
+    return rows()
+
+
+def check_aligned(names: Sequence[str], counts: Sequence[int]) -> None:
+    for name, count in zip(names, counts, strict=True):
+        if count != counts[0]:
+            raise UserError(
+                f"{names[0]} has {counts[0]} lines, but {name} has {count}. "
+                "They must match line for line."
+            )
 
 
 def _arrivals(descriptor: int) -> Iterator[bytes]:

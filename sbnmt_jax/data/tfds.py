@@ -121,5 +121,8 @@ def _write_split(builder: Any, split: str, config: DataConfig, folder: epath.Pat
 
 
 def _pairs(builder: Any, split: str, config: DataConfig) -> Iterator[tuple[bytes, bytes]]:
+    if getattr(builder.info.file_format, "value", None) == "array_record":  # Prepared by a user.
+        yield from ((x[config.source], x[config.target]) for x in builder.as_data_source(split))
+        return
     for block in builder.as_dataset(split).batch(10_000).as_numpy_iterator():
         yield from zip(block[config.source], block[config.target], strict=True)

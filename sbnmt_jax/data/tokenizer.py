@@ -50,7 +50,7 @@ class Tokenizer:
                 hard_vocab_limit=False,
                 character_coverage=config.coverage,
                 byte_fallback=True,
-                normalization_rule_name="identity",
+                normalization_rule_name="nfkc_cf" if config.lowercase else "identity",
                 max_sentence_length=8000,
                 bos_id=-1,
                 eos_id=-1,
@@ -79,6 +79,15 @@ class Tokenizer:
         line = self._pieces.decode([i - RESERVED for i in ids if i >= RESERVED])
         line = line.replace(_SPACE, " ").replace(_STAND_IN, _SPACE)
         return " ".join(line.translate(_CONTROLS).split())
+
+    def pieces(self, ids: Iterable[int]) -> list[str]:
+        return [self._pieces.id_to_piece(i - RESERVED).replace(_STAND_IN, _SPACE) for i in ids]
+
+    def words(self) -> dict[str, int]:
+        """The id of each subword that starts a word, by its text."""
+        ids = range(RESERVED, self.size)
+        pieces = zip(self.pieces(ids), ids, strict=True)
+        return {piece[1:]: i for piece, i in pieces if piece[0] == _SPACE and piece[1:]}
 
     @functools.cached_property
     def banned(self) -> Bool[np.ndarray, " vocab"]:

@@ -1,4 +1,4 @@
-"""Scaled dot-product attention, and its synchronous bidirectional form."""
+"""Attention, its scoring functions, and its synchronous bidirectional form."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -8,26 +8,36 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 Heads = Float[Array, "*batch heads queries depth"]
+Keys = Float[Array, "*batch heads cells depth"]
+Scores = Float[Array, "*batch heads queries cells"]
+Score = Callable[[Heads, Keys], Scores]
 
 
 class Memory(NamedTuple):
     """What a set of queries may attend to."""
 
-    keys: Float[Array, "*batch heads cells depth"]
+    keys: Keys
     values: Float[Array, "*batch heads cells depth"]
     visible: Bool[Array, "*batch queries cells"]
 
 
-def attend(queries: Heads, memory: Memory) -> Heads:
-    """softmax(q·Kᵀ / √d)·V over the visible cells; zero for a query that sees none."""
+def dot(queries: Heads, keys: Keys) -> Scores:
+    return jnp.einsum("...qd,...cd->...qc", queries, keys, preferred_element_type=jnp.float32)
+
+
+def scaled_dot(queries: Heads, keys: Keys) -> Scores:
+    return dot(queries * queries.shape[-1] ** -0.5, keys)
+
+
+def additive(vector: Float[Array, " depth"]) -> Score:
+    """vᵀ·tanh(q + k), after Bahdanau et al. The caller projects the queries and the keys."""
+    return lambda queries, keys: jnp.tanh(queries[..., None, :] + keys[..., None, :, :]) @ vector
+
+
+def attend(queries: Heads, memory: Memory, score: Score = scaled_dot) -> Heads:
+    """softmax(score(q, K))·V over the visible cells; zero for a query that sees none."""
     visible = memory.visible[..., None, :, :]
-    scores = jnp.einsum(
-        "...qd,...cd->...qc",
-        queries * queries.shape[-1] ** -0.5,
-        memory.keys,
-        preferred_element_type=jnp.float32,
-    )
-    weights = jax.nn.softmax(jnp.where(visible, scores, -1e30))
+    weights = jax.nn.softmax(jnp.where(visible, score(queries, memory.keys), -1e30))
     attended = jnp.einsum("...qc,...cd->...qd", weights.astype(queries.dtype), memory.values)
     return jnp.where(visible.any(-1, keepdims=True), attended, 0)
 

@@ -1,14 +1,15 @@
 """What training and search ask of a model, whatever its architecture."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import flax.linen as nn
-from jaxtyping import Array, ArrayLike, Float, Int, PyTree
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from sbnmt_jax.config.schema import ModelConfig
 from sbnmt_jax.models.fusion import Fusion
 
-Params = PyTree
+Params = dict[str, Any]  # Nested, with arrays as leaves.
 
 
 class Batch(NamedTuple):
@@ -17,11 +18,12 @@ class Batch(NamedTuple):
     The streams of a sentence start in the same column, and the shorter ends in padding.
     """
 
-    source: Int[ArrayLike, "rows source_time"]
-    source_segments: Int[ArrayLike, "rows source_time"]
-    inputs: Int[ArrayLike, "rows streams time"]
-    targets: Int[ArrayLike, "rows streams time"]
-    segments: Int[ArrayLike, "rows time"]
+    source: Int[Array, "rows source_time"]
+    source_segments: Int[Array, "rows source_time"]
+    inputs: Int[Array, "rows streams time"]
+    targets: Int[Array, "rows streams time"]
+    segments: Int[Array, "rows time"]
+    sentences: Int[Array, "rows most_sentences"]  # The segments in each row, then zeros.
 
 
 class Readout(NamedTuple):
@@ -30,14 +32,36 @@ class Readout(NamedTuple):
     states: Float[Array, "*positions width"]
     embedding: Float[Array, "vocab width"]
 
+    def logits(self) -> Float[Array, "*positions vocab"]:
+        return jnp.einsum("...w,vw->...v", *self, preferred_element_type=jnp.float32)
+
 
 class Model(nn.Module):
-    """`__call__` is teacher forcing. The other three methods decode one position at a time."""
+    """`__call__` is teacher forcing. `start`, `step` and `reorder` serve the search."""
 
     config: ModelConfig
     target_vocab: int
     source_vocab: int | None = None  # None ties the source's embedding to the target's.
     fusion: Fusion | None = None  # None switches the interaction off.
+
+    def setup(self) -> None:
+        width = self.config.width
+        init = nn.initializers.normal(width**-0.5)
+        self.embedding = self.param("embedding", init, (self.target_vocab, width))
+        self.source_embedding = (
+            self.embedding
+            if self.source_vocab is None
+            else self.param("source_embedding", init, (self.source_vocab, width))
+        )
+
+    def embed(
+        self, tokens: Int[Array, "*positions"], table: Float[Array, "vocab width"]
+    ) -> Float[Array, "*positions width"]:
+        return jnp.asarray(table)[tokens] * self.config.width**0.5
+
+    def readout(self, states: Float[Array, "*positions width"]) -> Readout:
+        """The target's embedding is also the output layer."""
+        return Readout(states, self.embedding.astype(states.dtype))
 
     def __call__(self, batch: Batch) -> Readout:
         raise NotImplementedError
@@ -59,3 +83,10 @@ class Model(nn.Module):
     def reorder(self, state: Any, parents: Int[Array, "batch beam"]) -> Any:
         """Makes each slot continue the hypothesis that was in its parent's slot."""
         raise NotImplementedError
+
+
+def teacher_force(
+    model: Model, params: Params, batch: Batch, dropout: PRNGKeyArray | None = None
+) -> Readout:
+    rngs = None if dropout is None else {"dropout": dropout}
+    return cast(Readout, model.apply({"params": params}, batch, rngs=rngs))

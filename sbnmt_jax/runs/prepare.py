@@ -5,6 +5,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterator
 
+import numpy as np
 from etils import epath
 
 from sbnmt_jax import files, loading
@@ -15,7 +16,6 @@ from sbnmt_jax.runs.stage import VOCABULARY, Facts, Run, Settings, Stage
 
 log = logging.getLogger(__name__)
 
-CORPUS = "corpus"
 _BLOCK = 10_000
 
 
@@ -61,7 +61,7 @@ def _vocabulary(run: Run) -> Vocabulary:
 
 
 class Tokenise(Stage):
-    folder = CORPUS
+    folder = "corpus"
 
     def upstream(self) -> list[Stage]:
         return [LearnVocabulary()]
@@ -71,6 +71,35 @@ class Tokenise(Stage):
 
     def run(self, run: Run, folder: epath.Path) -> Facts:
         return run.hosts.leader(lambda: _tokenise(run, folder))
+
+
+GOLD = Tokenise()  # As the target of a stream: the corpus's own references.
+
+
+class Sample(Stage):
+    """A random share of the tokenised pairs."""
+
+    folder = "sample"
+
+    def upstream(self) -> list[Stage]:
+        return [GOLD]
+
+    def settings(self, run: Run) -> Settings:
+        return run.settings("seed", "fine_tune.share")
+
+    def run(self, run: Run, folder: epath.Path) -> Facts:
+        def sample() -> Facts:
+            pairs = len(run.sentences(GOLD, "source"))
+            kept = max(1, round(pairs * run.config.fine_tune.share))
+            chosen = np.sort(np.random.default_rng(run.config.seed).permutation(pairs)[:kept])
+            for side in ("source", "target"):
+                sentences = run.sentences(GOLD, side)
+                with store.writing(folder, side) as writer:
+                    for start in range(0, kept, _BLOCK):
+                        writer.extend([sentences[i] for i in chosen[start : start + _BLOCK]])
+            return {"kept": kept}
+
+        return run.hosts.leader(sample)
 
 
 def _tokenise(run: Run, folder: epath.Path) -> Facts:

@@ -1,22 +1,69 @@
-"""A recipe lists the models to train and score. The last is the run's result."""
+"""A recipe lists the models to train and score. The last is the run's result.
+
+A gold stream's partner is always a model's output, since a gold partner would leak the answer.
+"""
 
 from sbnmt_jax.config import Config
-from sbnmt_jax.runs.modelling import GOLD, Pseudo, Train
+from sbnmt_jax.runs.derived import Pseudo, Rerank
+from sbnmt_jax.runs.prepare import GOLD, Sample
+from sbnmt_jax.runs.stage import ModelStage
+from sbnmt_jax.runs.train import Train
 from sbnmt_jax.symbols import L2R, R2L
 
+BOTH = (L2R, R2L)
 
-def l2r(config: Config) -> list[Train]:
+
+def l2r(config: Config) -> list[ModelStage]:
     return [Train("l2r", (L2R,))]
 
 
-def r2l(config: Config) -> list[Train]:
+def r2l(config: Config) -> list[ModelStage]:
     return [Train("r2l", (R2L,))]
 
 
-def two_pass(config: Config) -> list[Train]:
-    """A gold stream's partner is a model's output, since a gold partner would leak the answer."""
+def joint(config: Config) -> list[ModelStage]:
+    """One decoder learns both directions, without interaction."""
+    return [Train("joint", BOTH, ((GOLD, GOLD),))]
+
+
+def two_pass(config: Config) -> list[ModelStage]:
+    forward, backward, start = _first_pass(config)
+    f, r = Pseudo(forward, L2R), Pseudo(backward, R2L)
+    return [forward, backward, Train("sb", BOTH, ((GOLD, r), (f, GOLD)), "sb", start)]
+
+
+def six_triples(config: Config) -> list[ModelStage]:
+    forward, backward, start = _first_pass(config)
+    g, f, r = GOLD, Pseudo(forward, L2R), Pseudo(backward, R2L)
+    triples = ((g, r), (f, g), (r, g), (g, f), (f, r), (r, f))
+    return [forward, backward, Train("sb", BOTH, triples, "sb", start)]
+
+
+def distil(config: Config) -> list[ModelStage]:
+    """The control for two-pass: the same sentences, learnt by a one-way model."""
+    forward, backward, start = _first_pass(config)
+    targets = ((GOLD,), (Pseudo(forward, L2R),), (Pseudo(backward, R2L),))
+    return [forward, backward, Train("distilled", (L2R,), targets, start=start)]
+
+
+def fine_tune(config: Config) -> list[ModelStage]:
+    (first,), gold = joint(config), Sample()
+    f, r = Pseudo(first, L2R, gold), Pseudo(first, R2L, gold)
+    triples = ((gold, r), (f, gold))
+    return [first, Train("sb", BOTH, triples, "sb", first, corpus=gold, fine_tuning=True)]
+
+
+def rerank(config: Config) -> list[ModelStage]:
+    forward, backward, _ = _first_pass(config)
+    return [forward, backward, Rerank(forward, backward)]
+
+
+def abd(config: Config) -> list[ModelStage]:
+    return [Train("abd", BOTH, ((GOLD, GOLD),), "abd")]
+
+
+def _first_pass(config: Config) -> tuple[Train, Train, Train | None]:
+    """The two one-way models, and the one whose weights the second pass starts from."""
     forward = Train("l2r", (L2R,))
     backward = Train("r2l", (R2L,), start=forward if config.warm_start else None)
-    triples = ((GOLD, Pseudo(backward)), (Pseudo(forward), GOLD))
-    start = backward if config.warm_start else None
-    return [forward, backward, Train("sb", (L2R, R2L), triples, interaction=True, start=start)]
+    return forward, backward, backward if config.warm_start else None

@@ -4,12 +4,18 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 from etils import epath
 
 from sbnmt_jax.config import Config, flatten
 from sbnmt_jax.data.corpus import Corpus, TestSet
+from sbnmt_jax.data.store import Sentences
+from sbnmt_jax.data.text import unsegment
 from sbnmt_jax.data.tokenizer import Vocabulary
 from sbnmt_jax.hosts import Hosts
+from sbnmt_jax.model_folder import Blueprint, load_weights, save_weights
+from sbnmt_jax.models.interface import Params
+from sbnmt_jax.runs.workdir import MODEL
 
 Settings = dict[str, Any]
 Facts = dict[str, Any]
@@ -40,7 +46,13 @@ class Run:
         return Vocabulary.load(self.workdir / VOCABULARY, self.config.vocab.shared)
 
     def test_set(self, name: str) -> TestSet:
-        return TestSet(*self.hosts.leader(lambda: self.corpus.test_set(name)))
+        sources, references = self.hosts.leader(lambda: self.corpus.test_set(name))
+        joiner = self.config.data.joiner
+        return TestSet(sources, [[unsegment(line, joiner) for line in r] for r in references])
+
+    def sentences(self, stage: "Stage", side: str) -> Sentences:
+        """The tokenised "source" or "target" side that a finished stage has stored."""
+        return Sentences.open(self.workdir / stage.folder, side)
 
     def settings(self, *keys: str) -> Settings:
         """The named settings and sections. A file counts by its content, not by its path."""
@@ -76,6 +88,20 @@ class Stage:
 
     def run(self, run: Run, folder: epath.Path) -> Facts:
         raise NotImplementedError
+
+
+class ModelStage(Stage):
+    """A stage whose result is a model."""
+
+    def blueprint(self, run: Run) -> Blueprint:
+        raise NotImplementedError
+
+    def weights(self, run: Run) -> Params:
+        return load_weights(run.workdir / self.folder / MODEL)
+
+    def store(self, run: Run, params: Params) -> Facts:
+        run.hosts.leader(lambda: save_weights(run.workdir / self.folder / MODEL, params))
+        return {"parameters": sum(x.size for x in jax.tree.leaves(params))}
 
 
 def fingerprint(stage: Stage, run: Run) -> dict[str, Settings]:

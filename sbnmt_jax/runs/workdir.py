@@ -9,7 +9,7 @@ from etils import epath
 from sbnmt_jax import files
 from sbnmt_jax.config import Config, flatten
 from sbnmt_jax.errors import UserError
-from sbnmt_jax.training import CHECKPOINTS
+from sbnmt_jax.training import CHECKPOINTS, SNAPSHOTS
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +72,7 @@ def reuse(old: epath.Path, folder: epath.Path, wanted: Fingerprint) -> bool:
         return False
     log.info("%s: copied from %s.", folder.name, old.parent)
     for child in files.children(old):
-        if child.name not in (CHECKPOINTS, DONE):
+        if child.name not in (CHECKPOINTS, SNAPSHOTS, DONE):
             (files.copy_tree if child.is_dir() else files.copy)(child, folder / child.name)
     files.copy(old / DONE, folder / DONE)
     return True

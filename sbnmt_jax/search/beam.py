@@ -31,6 +31,7 @@ class Search:
     length_penalty: LengthPenalty = gnmt
     alpha: float = 1.0
     pairing: Pairing = pair_by_rank
+    min_length: int = 1  # The fewest tokens before EOS.
     wait_for_live: bool = True  # False is the paper's rule: stop once `beam_size` have finished.
 
 
@@ -114,7 +115,7 @@ def _advance(state: _State, decoder: Decoder, rules: Rules, search: Search) -> _
 
     # At most `slots` candidates end here, so twice as many always refill the beam.
     log_probs, parents, tokens = best_continuations(
-        jnp.where(_allowed(live, rules, time), logits, -jnp.inf),
+        jnp.where(_allowed(live, rules, time, search.min_length), logits, -jnp.inf),
         live.log_probs - jax.nn.logsumexp(logits, axis=-1),
         2 * slots,
     )
@@ -147,12 +148,13 @@ def _advance(state: _State, decoder: Decoder, rules: Rules, search: Search) -> _
 
 
 def _allowed(
-    live: _Live, rules: Rules, time: Int[Array, ""]
+    live: _Live, rules: Rules, time: Int[Array, ""], min_length: int
 ) -> Bool[Array, "batch directions slots vocab"]:
     is_eos = jnp.arange(len(rules.banned)) == EOS
     room = (rules.limits - time)[:, None, None, None]
     leads_to_text = ~is_eos & ((room > 1) | ~rules.blank)
-    return jnp.where(room > 0, ~rules.banned & (live.has_text[..., None] | leads_to_text), is_eos)
+    banned = rules.banned | (is_eos & (time < min_length))
+    return jnp.where(room > 0, ~banned & (live.has_text[..., None] | leads_to_text), is_eos)
 
 
 def _keep_best(old: Hypotheses, new: Hypotheses) -> Hypotheses:

@@ -6,7 +6,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 Pairing = Callable[[Float[Array, "batch 2 slots"]], Int[Array, "batch 2 slots"]]
-LengthPenalty = Callable[[Float[Array, ""], float], Float[Array, ""]]
+Scalar = Float[Array, ""] | float
+LengthPenalty = Callable[[Scalar, float], Scalar]
 
 
 def pair_by_rank(scores: Float[Array, "batch 2 slots"]) -> Int[Array, "batch 2 slots"]:
@@ -18,11 +19,11 @@ def pair_by_rank(scores: Float[Array, "batch 2 slots"]) -> Int[Array, "batch 2 s
     return jnp.where(occupied, jnp.arange(scores.shape[-1]), 0)
 
 
-def gnmt(length: Float[Array, ""], alpha: float) -> Float[Array, ""]:
+def gnmt(length: Scalar, alpha: float) -> Scalar:
     """The divisor of a log-probability, after Wu et al. (2016). `length` counts EOS."""
     return ((5 + length) / 6) ** alpha
 
 
-def mean(length: Float[Array, ""], alpha: float) -> Float[Array, ""]:
+def mean(length: Scalar, alpha: float) -> Scalar:
     """Makes the score the mean log-probability of a token."""
     return length

@@ -15,11 +15,12 @@ from sbnmt_jax.config.schema import TrainConfig
 from sbnmt_jax.data.batches import Batches, Layout
 from sbnmt_jax.errors import Stopped, UserError, out_of_memory
 from sbnmt_jax.hosts import Hosts
-from sbnmt_jax.models.interface import Model, Params
+from sbnmt_jax.models.interface import Batch, Model, Params
 from sbnmt_jax.training import CHECKPOINTS
 from sbnmt_jax.training.checkpoints import Background, Shelf, from_arrays, to_arrays
 from sbnmt_jax.training.loss import cross_entropy
 from sbnmt_jax.training.monitor import Monitor
+from sbnmt_jax.training.objective import objective
 from sbnmt_jax.training.optimizer import optimizer
 from sbnmt_jax.training.replicas import replicate, unreplicate
 from sbnmt_jax.training.selection import Evaluate, Selection
@@ -33,7 +34,7 @@ class Task:
     model: Model
     batches: Batches
     evaluate: Evaluate  # Higher is better. Every host calls it together.
-    inherited: Callable[[], Params]  # Weights to start from; any that it lacks are random.
+    initialise: Callable[[Params], Params]  # From random weights to those to start with.
     config: TrainConfig
     seed: int
 
@@ -42,7 +43,7 @@ class Task:
 def compiled_step(model: Model, config: TrainConfig, seed: int) -> Step:
     """Remembered, so that stages of one shape compile once."""
     loss = functools.partial(cross_entropy, smoothing=config.label_smoothing)
-    return sharded_step(model, loss, optimizer(config), seed)
+    return sharded_step(objective(model, loss, config.teacher_forcing), optimizer(config), seed)
 
 
 def train(task: Task, folder: epath.Path, hosts: Hosts) -> tuple[Params, dict[str, Any]]:
@@ -75,20 +76,22 @@ class _Loop:
             if due and self.step not in self.selection.scores:
                 self._evaluate()
             if self.step == config.steps:
-                return
+                break
             if self.selection.out_of_patience():
                 log.info("%s: no better dev score in %d tries.", self._name, config.patience)
-                return
+                break
             intervals = (config.eval_every, config.checkpoint_every)
             previous = self.step
             stop = self._advance(min(config.steps, *((self.step // n + 1) * n for n in intervals)))
             self._checkpoint(previous)
             if stop:
                 raise Stopped
+        self._hosts.leader(self._flush, interruptible=False)
 
     def close(self) -> None:
+        """Waits for no other host: after an error here, none might come."""
         self._monitor.close()
-        self._hosts.leader(self._flush, interruptible=False)
+        self._flush()
 
     def _flush(self) -> None:
         self._background.wait()
@@ -97,14 +100,13 @@ class _Loop:
     def _resume(self) -> int:
         task = self._task
         example = jax.tree.map(lambda x: x[0, 0, :1], task.batches.share(0, self._layout))
-        initialise = functools.partial(_initial_state, task.model, task.config)
+        initialise = functools.partial(initial_state, task.model, task.config)
         if newest := self._shelf.newest():
             state = from_arrays(newest[1], jax.eval_shape(initialise, task.seed, example))
             log.info("%s: going on from step %d.", self._name, state.step)
         else:
             state = jax.device_get(initialise(task.seed, example))
-            weights = to_arrays(state.params) | to_arrays(task.inherited())
-            state = state._replace(params=from_arrays(weights, state.params))
+            state = state._replace(params=task.initialise(state.params))
         self._state, self.step = replicate(state), int(state.step)
         return self.step
 
@@ -152,6 +154,6 @@ class _Loop:
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _initial_state(model: Model, config: TrainConfig, seed: int, example: Any) -> TrainState:
+def initial_state(model: Model, config: TrainConfig, seed: int, example: Batch) -> TrainState:
     params = model.init({"params": jax.random.key(seed)}, example)["params"]
     return TrainState(jax.numpy.int32(0), params, optimizer(config).init(params))

@@ -70,7 +70,8 @@ class Monitor:
             writer.close()
             # TensorBoard reads files in name order.
             name = f"events.out.tfevents.{time.time_ns()}"
-            files.copy(*epath.Path(local).iterdir(), self._folder / "tensorboard" / name)
+            (written,) = epath.Path(local).iterdir()
+            files.copy(written, self._folder / "tensorboard" / name)
 
     def close(self) -> None:
         self._bar.close()

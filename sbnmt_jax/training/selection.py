@@ -11,6 +11,7 @@ from sbnmt_jax import files
 from sbnmt_jax.config.schema import TrainConfig
 from sbnmt_jax.errors import UserError
 from sbnmt_jax.models.interface import Params
+from sbnmt_jax.training import SNAPSHOTS
 from sbnmt_jax.training.checkpoints import Arrays, Shelf, to_arrays
 
 Evaluate = Callable[[Params], float]
@@ -20,7 +21,7 @@ class Selection:
     """Keeps the weights of the best evaluation, and of the last `train.average`."""
 
     def __init__(self, folder: epath.Path, config: TrainConfig, step: int) -> None:
-        self._shelf, self._config = Shelf(folder / "snapshots"), config
+        self._shelf, self._config = Shelf(folder / SNAPSHOTS), config
         self._path = folder / "dev_scores.json"
         stored = files.read_json(self._path) if self._path.exists() else {}
         self.scores: dict[int, float] = {int(s): v for s, v in stored.items() if int(s) <= step}

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from sbnmt_jax.models.interface import Batch, Model, Params
-from sbnmt_jax.models.precision import exact_products
+from sbnmt_jax.models.interface import Batch, Params
 from sbnmt_jax.symbols import PAD
-from sbnmt_jax.training.loss import Loss
+from sbnmt_jax.training.objective import Objective
 
 DEVICES = "devices"
 
@@ -32,7 +32,7 @@ class Metrics(NamedTuple):
     stop: Bool[Array, ""]
 
 
-Step = Callable[[TrainState, Batch, Bool[Array, ""]], tuple[TrainState, Metrics]]
+Step = Callable[[TrainState, Batch, Bool[np.ndarray, " devices"]], tuple[TrainState, Metrics]]
 
 
 def train_step(
@@ -40,8 +40,7 @@ def train_step(
     microbatches: Batch,
     stop: Bool[Array, ""],
     *,
-    model: Model,
-    loss: Loss,
+    objective: Objective,
     optimizer: optax.GradientTransformation,
     seed: int,
 ) -> tuple[TrainState, Metrics]:
@@ -55,9 +54,7 @@ def train_step(
     key = jax.random.fold_in(key, jax.lax.axis_index(DEVICES))
 
     def share_of_loss(params: Params, batch: Batch, key: PRNGKeyArray) -> Float[Array, ""]:
-        with exact_products(model.config):
-            readout = model.apply({"params": params}, batch, rngs={"dropout": key})
-            return loss(readout, batch.targets) / tokens
+        return objective(params, batch, key) / jnp.maximum(tokens, 1)
 
     def accumulate(total: Params, work: tuple[Batch, PRNGKeyArray]) -> tuple[Params, Array]:
         value, gradients = jax.value_and_grad(share_of_loss)(state.params, *work)
@@ -75,9 +72,7 @@ def train_step(
     return state, Metrics(value, optax.tree.norm(gradients), source_tokens, votes > 0)
 
 
-def sharded_step(
-    model: Model, loss: Loss, optimizer: optax.GradientTransformation, seed: int
-) -> Step:
+def sharded_step(objective: Objective, optimizer: optax.GradientTransformation, seed: int) -> Step:
     """`train_step`, compiled. Its arguments and results have a leading axis of local devices."""
-    step = functools.partial(train_step, model=model, loss=loss, optimizer=optimizer, seed=seed)
+    step = functools.partial(train_step, objective=objective, optimizer=optimizer, seed=seed)
     return jax.pmap(step, axis_name=DEVICES, donate_argnums=0)

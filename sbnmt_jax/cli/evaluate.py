@@ -1,0 +1,39 @@
+"""Score any output file against one or more references."""
+
+import argparse
+import json
+
+from sbnmt_jax.config.schema import DataConfig
+from sbnmt_jax.errors import UserError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--hypotheses", required=True, help="a text file, or - for standard input")
+    add("--reference", required=True, action="append", help="may be given several times")
+    add("--language", help="picks sacreBLEU's tokenizer (default: the first reference's suffix)")
+    add("--lowercase", action="store_true")
+    add("--rouge", action="store_true", help="add ROUGE-1, ROUGE-2 and ROUGE-L")
+    add("--encoding", default="utf-8", help="of the files, unless they have a byte-order mark")
+    add("--format", choices=["text", "json"], default="text")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from sbnmt_jax import metrics
+    from sbnmt_jax.data import text
+
+    rows = list(text.read_aligned([arguments.hypotheses, *arguments.reference], arguments.encoding))
+    if not rows:
+        raise UserError(f"{arguments.hypotheses} is empty.")
+    outputs, *references = zip(*rows, strict=True)
+    config = DataConfig(
+        target=arguments.language or arguments.reference[0].removesuffix(".gz").rpartition(".")[2],
+        task="summarisation" if arguments.rouge else "translation",
+        lowercase_scores=arguments.lowercase,
+    )
+    scores = metrics.report(outputs, references, config)
+    if arguments.format == "json":
+        print(json.dumps(scores, indent=2))
+        return
+    for name, value in scores.items():
+        print(f"{name}\t{value:.2f}" if isinstance(value, float) else f"{name}\t{value}")

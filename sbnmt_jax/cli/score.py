@@ -1,0 +1,47 @@
+"""Give the log-probability of each pair in each direction, with the interaction off."""
+
+import argparse
+import itertools
+import json
+from typing import TYPE_CHECKING
+
+from sbnmt_jax.cli import shared
+
+if TYPE_CHECKING:
+    from sbnmt_jax.translator import PairScore
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    shared.add_model_arguments(parser)
+    add = parser.add_argument
+    add("--source", required=True, help="a text file")
+    add("--target", required=True, help="its translations, line for line")
+    shared.add_text_arguments(parser)
+    add("--batch_size", type=int, help="pairs scored at once")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from sbnmt_jax.data import text
+
+    names = [arguments.source, arguments.target]
+    shared.protect_inputs(names, arguments.output)
+    pairs = text.read_aligned(names, arguments.encoding)
+    translator = shared.load(arguments, ["batch_size"])
+    with text.writing(arguments.output) as write:
+        done = 0
+        while block := list(itertools.islice(pairs, text.BLOCK_LINES)):
+            sources, targets = zip(*block, strict=True)
+            scores = translator.score(sources, targets, first_line=done + 1)
+            write(map(_record if arguments.format == "jsonl" else _columns, scores))
+            done += len(block)
+
+
+def _columns(score: "PairScore") -> str:
+    return "\t".join(f"{direction}={total:.4f}" for direction, total in score.totals.items())
+
+
+def _record(score: "PairScore") -> str:
+    record: dict[str, object] = {"interaction": "off", "tokens": score.tokens}
+    for direction, total in score.totals.items():
+        record[direction] = {"log_prob": total, "token_log_probs": score.log_probs[direction]}
+    return json.dumps(record, ensure_ascii=False)

@@ -1,0 +1,84 @@
+"""Who sees what: in packed rows under teacher forcing, and in the cache during search.
+
+In the cache, step t of slot s writes cell `t * beam + s`, and no cell ever moves. A hypothesis
+is the set of cells on its path, so following a parent or a partner gathers a small mask alone.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Int, PyTree
+
+from sbnmt_jax.symbols import PAD
+
+Mask = Bool[Array, "batch groups queries cells"]
+Paths = Bool[Array, "batch beam cells"]
+Slots = Int[Array, "batch beam"]
+
+
+class View(NamedTuple):
+    """The cells that each query sees, the same in every layer."""
+
+    own: Mask
+    partner: Mask | None = None
+    sources: tuple[Bool[Array, "batch 1 all_queries source_time"], ...] = ()
+    write_at: Int[Array, ""] | int = 0  # The first cache cell of this search step.
+
+
+def starts(segments: Int[Array, "rows time"]) -> Bool[Array, "rows time"]:
+    """The first column of each packed sentence."""
+    return segments != jnp.pad(segments[:, :-1], [(0, 0), (1, 0)], constant_values=-1)
+
+
+def ends(segments: Int[Array, "rows time"]) -> Bool[Array, "rows time"]:
+    return starts(segments[:, ::-1])[:, ::-1]
+
+
+def positions(segments: Int[Array, "rows time"]) -> Int[Array, "rows time"]:
+    """Counts from 0 again in each packed sentence."""
+    columns = jnp.arange(segments.shape[1])
+    return columns - jax.lax.cummax(jnp.where(starts(segments), columns, 0), axis=1)
+
+
+def same_sentence(
+    queries: Int[Array, "rows queries"], cells: Int[Array, "rows cells"]
+) -> Bool[Array, "rows 1 queries cells"]:
+    return queries[:, None, :, None] == cells[:, None, None, :]
+
+
+def teacher_forced(
+    inputs: Int[Array, "rows streams time"],
+    segments: Int[Array, "rows time"],
+    *source_segments: Int[Array, "rows source_time"],
+) -> View:
+    """Step t sees steps 0..t of its sentence, in its own stream and in the other."""
+    streams, time = inputs.shape[1:]
+    causal = jnp.tril(jnp.ones((time, time), bool))
+    own = same_sentence(segments, segments) & causal & (inputs != PAD)[:, :, None, :]
+    sources = tuple(same_sentence(jnp.tile(segments, streams), s) for s in source_segments)
+    return View(own, jnp.flip(own, 1) if streams == 2 else None, sources)
+
+
+def searching(paths: Paths, time: Int[Array, ""], partners: Slots | None) -> View:
+    """`own[:, 0]` is `paths`, each grown by the cell that its hypothesis writes at this step."""
+    _, beam, cells = paths.shape
+    paths |= jnp.arange(cells) == time * beam + jnp.arange(beam)[:, None]
+    partner = None if partners is None else follow(paths, partners)[:, None]
+    return View(paths[:, None], partner, write_at=time * beam)
+
+
+def follow(by_slot: PyTree, slots: Slots) -> PyTree:
+    """Gives each slot the entry of the slot that it names."""
+    return jax.tree.map(lambda x: jax.vmap(lambda row, i: row[i])(x, slots), by_slot)
+
+
+def remember(cache: PyTree | None, cells: PyTree, view: View) -> PyTree:
+    """All cells so far: under teacher forcing, which has no cache, those given."""
+    if cache is None:
+        return cells
+    return jax.tree.map(
+        lambda old, new: jax.lax.dynamic_update_slice_in_dim(old, new, view.write_at, -2),
+        cache,
+        cells,
+    )

@@ -1,0 +1,136 @@
+"""The stage that trains a model."""
+
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+from etils import epath
+
+from sbnmt_jax import files, loading, metrics
+from sbnmt_jax.config import Config
+from sbnmt_jax.config.checks import check_beam
+from sbnmt_jax.config.schema import TrainConfig
+from sbnmt_jax.data import packing
+from sbnmt_jax.data.batches import Batches
+from sbnmt_jax.data.examples import Examples
+from sbnmt_jax.data.vectors import with_vectors
+from sbnmt_jax.errors import UserError
+from sbnmt_jax.model_folder import Blueprint, System, search_directions
+from sbnmt_jax.models.interface import Params
+from sbnmt_jax.runs.prepare import GOLD
+from sbnmt_jax.runs.stage import Facts, ModelStage, Run, Settings, Stage
+from sbnmt_jax.runs.workdir import MODEL
+from sbnmt_jax.symbols import Directions
+from sbnmt_jax.training import CHECKPOINTS, loop
+from sbnmt_jax.training.checkpoints import Shelf, from_arrays, to_arrays
+from sbnmt_jax.translator import Translator
+
+_SCORING = ("data.target", "data.task", "data.joiner", "data.lowercase_scores")
+_FUSION = ("model.fusion", "model.fusion_weight", "model.future_dropout")
+
+
+@dataclass(frozen=True)
+class Train(ModelStage):
+    """Trains on every source once for each variant, which gives each stream its target."""
+
+    name: str
+    directions: Directions
+    variants: tuple[tuple[Stage, ...], ...] = ((GOLD,),)
+    system: System = "plain"
+    start: ModelStage | None = None  # Whose weights it starts from.
+    corpus: Stage = GOLD  # Whose sources it trains on.
+    fine_tuning: bool = False
+
+    @property
+    def folder(self) -> str:
+        return self.name
+
+    def upstream(self) -> list[Stage]:
+        targets = [target for variant in self.variants for target in variant]
+        return [self.corpus, *([self.start] if self.start else []), *targets]
+
+    def settings(self, run: Run) -> Settings:
+        keys = ["seed", "init_from", "model", "train", "search", *_SCORING]
+        settings = run.settings(*keys, *(["fine_tune"] if self.fine_tuning else []))
+        if self.system != "sb":
+            settings = {key: value for key, value in settings.items() if key not in _FUSION}
+        return settings | {
+            "the dev data": run.corpus.digest("dev"),
+            "its streams": [direction.label for direction in self.directions],
+            "its targets": [[target.folder for target in variant] for variant in self.variants],
+            "its system": self.system,
+            "its starting weights (warm_start)": self.start and self.start.folder,
+        }
+
+    def check(self, config: Config) -> None:
+        directions = search_directions(self.system, self.directions)
+        check_beam("search.beam_size", config.search.beam_size, len(directions))
+        if self.system == "abd" and config.model.architecture != "transformer":
+            raise UserError("The abd recipe needs model.architecture=transformer.")
+
+    def has_progress(self, folder: epath.Path) -> bool:
+        return bool(Shelf(folder / CHECKPOINTS).steps())
+
+    def blueprint(self, run: Run) -> Blueprint:
+        return Blueprint(run.config, run.vocabulary, self.directions, self.system)
+
+    def run(self, run: Run, folder: epath.Path) -> Facts:
+        config, blueprint, dev = run.config, self.blueprint(run), run.test_set("dev")
+        # Saved first, so that the checkpoints can be decoded while training goes on.
+        run.hosts.leader(lambda: blueprint.save(folder / MODEL))
+
+        def evaluate(params: Params) -> float:
+            outputs = run.hosts.map(Translator(blueprint, params).translate, dev.sources)
+            return metrics.main_score(outputs, dev.references, config.data)
+
+        task = loop.Task(
+            model=blueprint.model(),
+            batches=self._batches(run, folder),
+            evaluate=evaluate,
+            initialise=lambda random: self._initial_weights(run, random),
+            config=_fine_tuning(config) if self.fine_tuning else config.train,
+            seed=config.seed,
+        )
+        params, facts = loop.train(task, folder, run.hosts)
+        return facts | self.store(run, params)
+
+    def _initial_weights(self, run: Run, params: Params) -> Params:
+        config = run.config
+        if self.start or config.init_from:
+            given = (
+                self.start.weights(run) if self.start else loading.open_model(config.init_from)[1]
+            )
+            return from_arrays(to_arrays(params) | to_arrays(given), params)  # A gate stays random.
+        for path, tokenizer, table in [
+            (config.train.source_vectors, run.vocabulary.source, "source_embedding"),
+            (config.train.target_vectors, run.vocabulary.target, "embedding"),
+        ]:
+            if path:
+                table = table if table in params else "embedding"
+                read = with_vectors(params[table], files.locate(path), tokenizer)
+                params = params | {table: read}
+        return params
+
+    def _batches(self, run: Run, folder: epath.Path) -> Batches:
+        variants = [[run.sentences(stage, "target") for stage in v] for v in self.variants]
+        examples = Examples(run.sentences(self.corpus, "source"), variants, self.directions)
+
+        def pack() -> None:
+            if not packing.Rows.stored_in(folder):
+                rng = np.random.default_rng(run.config.seed)
+                packing.pack(*examples.lengths(), rng).save(folder)
+
+        run.hosts.leader(pack)
+        batch_tokens = run.config.train.batch_tokens
+        return Batches(examples, packing.Rows.open(folder), batch_tokens, run.config.seed)
+
+
+def _fine_tuning(config: Config) -> TrainConfig:
+    """A short, gentle run: a fresh optimiser at the full rate undoes what was learnt."""
+    train, scale = config.train, config.fine_tune
+    return dataclasses.replace(
+        train,
+        steps=max(1, round(train.steps * scale.steps_factor)),
+        eval_every=max(1, round(train.eval_every * scale.steps_factor)),
+        learning_rate=train.learning_rate * scale.rate_factor,
+    )

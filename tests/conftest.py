@@ -1,0 +1,51 @@
+import logging
+import os
+import tempfile
+
+import pytest
+
+# Before JAX starts. xdist's workers inherit the folder, and so share compiled programs.
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    _cache = tempfile.TemporaryDirectory(prefix="sbnmt-tests-")
+    os.environ["SBNMT_CACHE"] = _cache.name
+os.environ.update(
+    JAX_PLATFORMS="cpu",
+    JAX_NUM_CPU_DEVICES="4",
+    XLA_FLAGS="--xla_backend_optimization_level=0",  # Tiny models compile for longer than they run.
+    # No library may go looking for a cloud.
+    NO_GCE_CHECK="true",
+    GCE_METADATA_HOST="127.0.0.1:9",
+    GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",
+    FSSPEC_GCS_TOKEN="anon",
+    NO_PROXY="127.0.0.1,localhost",
+)
+
+from tests import tiny  # noqa: E402
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _compilation_cache():
+    from sbnmt_jax.devices import cache_compilations
+
+    cache_compilations()
+
+
+@pytest.fixture(autouse=True)
+def _logging():
+    """Undoes what the command line sets up, so that `caplog` sees every message."""
+    log = logging.getLogger("sbnmt_jax")
+    log.handlers, log.propagate = [], True
+    log.setLevel(logging.INFO)
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    return tiny.write_corpus(tmp_path_factory.mktemp("corpus"))
+
+
+@pytest.fixture(scope="session")
+def run(corpus, tmp_path_factory):
+    """A finished two-pass run. Copy it before changing it."""
+    workdir = tmp_path_factory.mktemp("run")
+    tiny.train(corpus, workdir)
+    return workdir

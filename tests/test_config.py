@@ -1,0 +1,112 @@
+"""Shipped configs, bad settings, and the full-size programs that a TPU would run."""
+
+import functools
+import re
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+
+from sbnmt_jax import config as configs
+from sbnmt_jax import devices
+from sbnmt_jax.cli import main
+from sbnmt_jax.config.reading import shipped
+from sbnmt_jax.models import fusion
+from sbnmt_jax.models.transformer import Transformer
+from sbnmt_jax.search.beam import Rules
+from sbnmt_jax.searcher import search_of, sharded_search
+from sbnmt_jax.training import loop
+from tests import tiny
+
+
+@pytest.mark.parametrize("name", shipped())
+def test_a_shipped_config_is_valid_and_opens_with_its_command_and_figures(name):
+    assert configs.freeze(configs.read(name).to_dict()) != configs.Config()
+    header = shipped()[name].read_text().split('"""')[1]
+    assert f"Command:  python train.py --config=configs/{name}.py" in header
+    assert all(f"\n{label}: " in header for label in ("Hardware", "Time", "Score"))
+
+
+def test_the_manual_lists_every_setting_and_no_other():
+    page = (tiny.ROOT / "docs/configuration.md").read_text("utf-8")
+    cells = re.findall(r"^\| (`.*?) \|", page, re.MULTILINE)
+    assert set(re.findall("`(.*?)`", " ".join(cells))) == set(configs.flatten(configs.Config()))
+
+
+@pytest.mark.parametrize(
+    ("flag", "hints"),
+    [
+        ("--config.train.stepz=5", ["train.stepz", "Did you mean train.steps?"]),
+        ("--config.model.heads=5", ["model.heads=4", "model.width=65"]),
+        ("--config.search.beam_size=3", ["search.beam_size", "Try 4"]),
+        ("--config.model.fusion=tahn", ["model.fusion", "Did you mean tanh?"]),
+        ("--config.train.steps=many", ["train.steps", "whole number"]),
+        ("--config.train.steps=0", ["train.steps", "at least 1"]),
+        ("--config.train.learning_rate=nan", ["train.learning_rate"]),
+        ("--config.train.steps", ["needs a value"]),
+        ("--config=sb_toi", ["Did you mean sb_toy?"]),
+        ("--steps=5", ["--config.KEY=VALUE"]),
+        ("--num_hosts=2", ["--coordinator"]),
+    ],
+)
+def test_a_bad_setting_is_refused_before_any_work(flag, hints, tmp_path, capsys):
+    assert main(["train", "--config=sb_toy", f"--workdir={tmp_path / 'run'}", flag]) == 1
+    errors = capsys.readouterr().err
+    assert all(hint in errors for hint in hints), errors
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("line", "hint"),
+    [
+        ("c.model.widht = 8", "model.width?"),
+        ("c.modle.width = 8", "line 4"),
+        ("c.seed = 'a'", "seed"),
+    ],
+)
+def test_a_fault_in_a_config_file_is_named(line, hint, tmp_path, capsys):
+    head = "from sbnmt_jax.config import defaults\ndef get_config():\n c = defaults()\n"
+    (tmp_path / "mine.py").write_text(f"{head} {line}\n return c")
+    assert main(["train", f"--config={tmp_path / 'mine.py'}"]) == 1
+    assert hint in capsys.readouterr().err
+
+
+def test_a_config_error_does_not_wait_for_jax():
+    script = (
+        "import sys; from sbnmt_jax.cli import main;"
+        "assert main(['train', '--config=sb_toy', '--config.x=1']) == 1;"
+        "assert 'jax' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=tiny.ROOT)
+
+
+def test_full_size_sb_ende_lowers_for_tpu(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
+    config = configs.freeze(configs.read("sb_ende").to_dict())
+    vocab, width = config.vocab.size, config.data.max_length + 1
+    model = Transformer(config.model, vocab, fusion=fusion.tanh)
+    rows = [[4]] * (config.train.microbatch_tokens // width)
+    batch = tiny.batch(rows, rows, rows, width=width)
+    state = jax.eval_shape(functools.partial(loop.initial_state, model, config.train), 0, batch)
+    assert sum(x.size for x in jax.tree.leaves(state.params)) > 210e6
+
+    def with_axes(tree, *sizes):
+        return jax.tree.map(lambda x: jax.ShapeDtypeStruct((*sizes, *x.shape), x.dtype), tree)
+
+    step = jax.jit(loop.compiled_step(model, config.train, 0))
+    training = (with_axes(state, 4), with_axes(batch, 4, 4), np.zeros(4, bool))
+    options = {"model": model, "search": search_of(config.search), "mesh": devices.local_mesh()}
+    search = jax.jit(functools.partial(sharded_search, steps=2 * width + 9, **options))
+    ((_, shape), *_) = devices.batches([100] * 3000, width - 1, 4, 0)
+    rules = Rules(np.int32([2, 3]), np.ones(shape[0], np.int32), *np.zeros((2, vocab), bool))
+    searching = (state.params, np.ones(shape, np.int32), rules)
+
+    for program, arguments, operation in [
+        (step, training, "all_reduce"),
+        (search, searching, "while"),
+    ]:
+        text = jax.export.export(program, platforms=["tpu"])(*arguments).mlir_module()
+        assert f"stablehlo.{operation}" in text
+        assert "x4096xbf16" in text

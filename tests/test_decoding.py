@@ -1,0 +1,196 @@
+"""Translating and scoring with a finished run, from Python and from the command line."""
+
+import gzip
+import json
+import shutil
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import sacrebleu
+from numpy.testing import assert_allclose
+
+import sbnmt_jax
+from sbnmt_jax import devices
+from sbnmt_jax.cli import main
+from sbnmt_jax.errors import UserError
+from sbnmt_jax.loading import open_model
+from sbnmt_jax.translator import Translator
+from tests import oracle, tiny
+
+LINES = [source for source, _ in tiny.pairs(16, seed=5)]
+
+
+@pytest.fixture
+def decode(run, tmp_path, capsys):
+    def decode(content, *flags):
+        (tmp_path / "in").write_text(content, "utf-8")
+        assert main(["decode", f"--workdir={run}", f"--input={tmp_path / 'in'}", *flags]) == 0
+        return capsys.readouterr().out.split("\n")[:-1]
+
+    return decode
+
+
+def test_decoding_the_test_set_gives_the_reported_score(decode, run, corpus):
+    outputs = decode((corpus / "test.en").read_text())
+    references = (corpus / "test.de").read_text("utf-8").splitlines()
+    reported = tiny.results(run)["test"]
+    assert reported["bleu"] == sacrebleu.corpus_bleu(outputs, [references]).score > 0
+    assert reported["signature"].startswith("nrefs:1|case:mixed|eff:no|tok:13a")
+
+
+def test_blank_lines_stay_blank_and_no_other_line_is(decode):
+    outputs = decode("one\n\n  \ntwo\n</s> <l2r> <pad> ▁\n😀\nქართული\na\tb\n")
+    assert [bool(line) for line in outputs] == [True, False, False] + [True] * 5
+    assert decode("") == []
+
+
+def test_a_long_paragraph_is_translated_whole(decode):
+    sentences = [f"{line}." for line in LINES]
+    (record,) = map(json.loads, decode(" ".join(sentences), "--format=jsonl"))
+    assert [piece["source"] for piece in record["pieces"]] == sentences
+    assert record["text"] == " ".join(decode("\n".join(sentences)))
+
+
+def test_a_summariser_reads_the_beginning_and_says_so(run, caplog):
+    blueprint, params = open_model(run)
+    summariser = Translator(blueprint.changed(data={"task": "summarisation"}), params)
+    long, start = summariser.search(["one two three " * 20, "one two three " * 5])
+    assert (long.shortened, start.shortened, long.text) == (True, False, start.text)
+    assert "first 15 subwords: 1" in caplog.text
+
+
+def test_nbest_gives_scores_and_directions(decode):
+    record, blank = map(json.loads, decode("one two\n\n", "--nbest=3", "--format=jsonl"))
+    scores = [hypothesis["score"] for hypothesis in record["nbest"]]
+    assert scores == sorted(scores, reverse=True)
+    assert (len(scores), blank["nbest"]) == (3, [])
+    assert record["nbest"][0] == {key: record[key] for key in ("text", "score", "direction")}
+    rows = [f"1\t{h['score']:.4f}\t{h['direction']}\t{h['text']}" for h in record["nbest"]]
+    assert decode("one two\n\n", "--nbest=3") == [*rows, "2\t\t\t"]
+    assert json.loads(decode("one", "--format=jsonl", "--stage=r2l")[0])["direction"] == "r2l"
+
+
+def test_minimum_and_maximum_length(run):
+    translator = sbnmt_jax.load(run, min_length=3, max_length=4)
+    encode = open_model(run)[0].vocabulary.target.encode
+    assert {len(ids) for ids in encode(translator.translate(LINES))} <= {3, 4}
+    assert not {len(ids) for ids in encode(sbnmt_jax.load(run).translate(LINES))} <= {3, 4}
+
+
+def test_scores_equal_numpy_with_the_interaction_off(run, tmp_path, capsys):
+    pairs = [*tiny.pairs(3), ("one", "eins " * 40), ("one", "")]
+    for name, lines in zip("st", zip(*pairs, strict=True), strict=True):
+        (tmp_path / name).write_text("\n".join(lines) + "\n", "utf-8")
+    command = ["score", f"--workdir={run}", f"--source={tmp_path}/s", f"--target={tmp_path}/t"]
+    assert main([*command, "--format=jsonl"]) == 0
+    *records, blank = map(json.loads, capsys.readouterr().out.splitlines())
+    assert blank == {"interaction": "off", "tokens": []}
+
+    blueprint, params = open_model(run)
+    for pair, record in zip(pairs, records, strict=False):
+        source, target = blueprint.vocabulary.source.encode(pair)
+        slow = oracle.model(params, blueprint.config.model, None, source)
+        assert len(record["tokens"]) == len(target) + 1
+        for label, start, order in [("l2r", oracle.L2R, 1), ("r2l", oracle.R2L, -1)]:
+            (logits,) = oracle.teacher_forced(slow, [[start, *target[::order]]])
+            wanted = zip(logits, [*target[::order], oracle.EOS], strict=True)
+            *words, end = [oracle.log_softmax(row)[token] for row, token in wanted]
+            assert_allclose(record[label]["token_log_probs"], [*words[::order], end], atol=1e-4)
+            assert_allclose(record[label]["log_prob"], sum(words) + end, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("flag", "hint"),
+    [
+        ("--beam_size=3", "Try 4"),
+        ("--beam_size=0", "beam_size"),
+        ("--nbest=5", "beam size, 4"),
+        ("--batch_size=-1", "batch_size"),
+        ("--stage=best", "l2r, r2l, sb"),
+        ("--workdir=nowhere", "neither a run nor"),
+        ("--input=nothing", "nothing: No such file"),
+        ("--encoding=klingon", "known encoding"),
+        ("--output=.", "is a folder"),
+    ],
+)
+def test_bad_arguments_get_a_message(flag, hint, run, corpus, capsys):
+    assert main(["decode", f"--workdir={run}", f"--input={corpus / 'test.en'}", flag]) == 1
+    assert hint in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("lines", ["one", [None], ["\ud800"], ["a" * 1_000_001]])
+def test_bad_python_input_gets_a_message(lines, run):
+    with pytest.raises(UserError):
+        sbnmt_jax.load(run).translate(lines)
+
+
+def test_the_input_and_an_earlier_output_survive(run, tmp_path, monkeypatch):
+    source, output = tmp_path / "in", tmp_path / "out.gz"
+    source.write_text("one\ntwo\n")
+    (tmp_path / "link").symlink_to(source)
+    command = ["decode", f"--workdir={run}", f"--input={source}"]
+    assert main([*command, f"--output={output}"]) == 0
+    assert gzip.decompress(output.read_bytes()).count(b"\n") == 2
+    before = tiny.snapshot(tmp_path)
+    assert main([*command, f"--output={source}"]) == 1
+    assert main([*command, f"--output={tmp_path / 'link'}"]) == 1
+
+    def fail_half_way(*_):
+        yield ["three"]
+        raise UserError("A fault.")
+
+    monkeypatch.setattr("sbnmt_jax.data.text.reading", fail_half_way)
+    assert main([*command, f"--output={output}"]) == 1
+    assert tiny.snapshot(tmp_path) == before
+
+
+def test_an_open_pipe_is_answered_at_once_and_ctrl_c_is_quiet(run):
+    """This process has one device, and the test's has four."""
+    process = tiny.start("decode.py", f"--workdir={run}")
+    for line, expected in zip(
+        ["x", *LINES], sbnmt_jax.load(run).translate(["x", *LINES]), strict=True
+    ):
+        print(line, file=process.stdin, flush=True)
+        assert process.stdout.readline() == f"{expected}\n"
+    process.send_signal(signal.SIGINT)
+    assert tiny.finish(process, 130) == ""
+
+
+def test_a_reader_that_leaves_early_gets_a_quiet_exit(run, corpus):
+    head = subprocess.Popen([sys.executable, "-c", ""], stdin=subprocess.PIPE)
+    process = tiny.start(
+        "decode.py", f"--workdir={run}", f"--input={corpus}/test.en", stdout=head.stdin
+    )
+    head.communicate()
+    assert tiny.finish(process) == ""
+
+
+def test_an_export_stands_alone_and_holds_no_code_or_paths(run, corpus, tmp_path, capsys):
+    copy, output = shutil.copytree(run, tmp_path / "a moved run"), tmp_path / "model"
+    assert main(["export", f"--workdir={copy}", f"--output={output}"]) == 0
+    assert main(["export", f"--workdir={copy}", f"--output={output}"]) == 1
+    shutil.rmtree(copy)
+    stored = tiny.snapshot(output)
+    assert {str(name) for name in stored} == {"model.json", "source.model", "weights.safetensors"}
+    assert not any(str(corpus).encode() in content for content in stored.values())
+    assert sbnmt_jax.load(output).search(LINES, 4) == sbnmt_jax.load(run).search(LINES, 4)
+
+    (output / "weights.safetensors").write_bytes(tiny.weights(run)[:-9])
+    with pytest.raises(UserError, match="weights.safetensors is damaged"):
+        sbnmt_jax.load(output)
+    (output / "model.json").write_text('{"format": 99}')
+    with pytest.raises(UserError, match="format 99"):
+        sbnmt_jax.load(output)
+
+
+def test_mixed_lengths_need_at_most_four_shapes():
+    lengths = np.random.default_rng(0).integers(1, 256, 3000).tolist()
+    work = list(devices.batches(lengths, 255, hypotheses=4, batch_size=0))
+    assert len({shape for _, shape in work}) == 4
+    assert sorted(i for chosen, _ in work for i in chosen) == list(range(3000))
+    for chosen, (rows, width) in work:
+        assert len(chosen) <= rows
+        assert max(lengths[i] for i in chosen) < width

@@ -1,0 +1,140 @@
+"""The search against a list-based one, and against trying everything."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from sbnmt_jax.search import strategies
+from sbnmt_jax.search.beam import Decoder, Rules, Search, beam_search
+from sbnmt_jax.search.top_k import best_continuations
+from sbnmt_jax.searcher import decoder_of
+from sbnmt_jax.symbols import EOS, L2R, PAD, R2L, RESERVED
+from tests import oracle, tiny
+
+BOTH = (L2R, R2L)
+PENALTIES = {strategies.gnmt: lambda n: ((5 + n) / 6) ** 0.6, strategies.mean: lambda n: n}
+
+
+def rules(directions, limits, vocab, blank=()):
+    ids = np.arange(vocab)
+    banned, blank = (ids < RESERVED) & (ids != EOS), (ids < RESERVED) | np.isin(ids, blank)
+    return Rules(np.array(directions, np.int32), np.array(limits, np.int32), banned, blank)
+
+
+@jax.jit(static_argnums=(0, 4))
+def compiled(model, params, source, rules, search):
+    return beam_search(decoder_of(model, params), source, rules, search, steps=8)
+
+
+def as_lists(found):
+    return [
+        [(s, d, [t for t in ts if t != PAD]) for ts, s, d in zip(*row, strict=True) if s > -np.inf]
+        for row in zip(*(np.asarray(x).tolist() for x in found), strict=True)
+    ]
+
+
+def fast(model, params, sources, directions, search, width=6):
+    source = tiny.batch(sources, sources, width=width).source
+    limits = [len(sentence) + 2 for sentence in sources]
+    allowed = rules(directions, limits, model.target_vocab)
+    return as_lists(compiled(model, params, source, allowed, search))
+
+
+def assert_same(found, expected):
+    assert [entry[1:] for entry in found] == [entry[1:] for entry in expected]
+    np.testing.assert_allclose([e[0] for e in found], [e[0] for e in expected], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("settings", "directions", "search"),
+    [
+        ({}, BOTH, Search(2)),
+        ({}, BOTH, Search(4)),
+        ({}, BOTH, Search(8, strategies.mean)),
+        ({"vocab": 6}, BOTH, Search(8)),  # Too few words to fill the beam at first.
+        ({"fuse": "gate", "norm": "post"}, BOTH, Search(4, wait_for_live=False)),
+        ({"architecture": "lstm"}, BOTH, Search(4)),
+        ({"architecture": "gru"}, BOTH, Search(8, min_length=3)),
+        ({}, (L2R,), Search(1)),
+        ({}, (R2L,), Search(3)),
+    ],
+)
+def test_search_equals_the_list_based_one(settings, directions, search):
+    model, search = tiny.model(**settings), Search(**vars(search) | {"alpha": 0.6})
+    lengths = set()
+    for seed in range(4):
+        params = tiny.random_params(model, seed)
+        sources = tiny.sentences(np.random.default_rng(seed), 4, model.target_vocab)
+        for source, found in zip(
+            sources, fast(model, params, sources, directions, search), strict=True
+        ):
+            slow = oracle.model(params, model.config, settings.get("fuse", "tanh"), source)
+            penalty, limit = PENALTIES[search.length_penalty], len(source) + 2
+            options = {"wait": search.wait_for_live, "min_length": search.min_length}
+            expected = oracle.search(slow, directions, search.beam_size, limit, penalty, **options)
+            assert_same(found, expected)
+            lengths |= {len(words) == limit for _, _, words in found}
+    assert lengths == {True, False}, "The cases should end both by choice and at the limit."
+
+
+def test_a_beam_that_holds_every_prefix_is_exhaustive():
+    model = tiny.model(vocab=6, fuse=None)
+    for seed in range(3):
+        params = tiny.random_params(model, seed)
+        (found,) = fast(model, params, [[5]], BOTH, Search(32, alpha=0.6))
+        slow = oracle.model(params, model.config, None, [5])
+        expected = oracle.exhaustive(slow, BOTH, 6, 3, PENALTIES[strategies.gnmt])
+        assert len(expected) == 28
+        assert_same(found, expected)
+
+
+@pytest.mark.parametrize("settings", [{}, {"architecture": "lstm"}, {"abd": True}])
+def test_batch_size_neighbours_and_padding_change_nothing(settings):
+    model, directions = tiny.model(**settings), (L2R,) if "abd" in settings else BOTH
+    params, sources = tiny.random_params(model), tiny.sentences(np.random.default_rng(7), 4)
+    together = fast(model, params, sources, directions, Search(4, alpha=0.6))
+    for source, expected in zip(sources, together, strict=True):
+        (alone,) = fast(model, params, [source], directions, Search(4, alpha=0.6), width=9)
+        assert_same(alone, expected)
+
+
+def fixed(probabilities):
+    """A decoder whose next token does not depend on anything."""
+    logits = jnp.log(jnp.array(probabilities))
+
+    def step(state, tokens, *_):
+        return jnp.broadcast_to(logits, (*tokens.shape, len(logits))), state
+
+    return Decoder(lambda *_: (), step, lambda state, _: state)
+
+
+@pytest.mark.parametrize("end", [0.6, 1e-6])
+def test_no_output_is_blank_or_holds_a_banned_token(end):
+    decoder = fixed([0.1, end, 0.1, 0.1, 0.3, 0.001])
+    found = beam_search(decoder, np.array([[4]]), rules(BOTH, [3], 6, blank=[4]), Search(4), 4)
+    for _, _, words in as_lists(found)[0]:
+        assert 5 in words
+        assert set(words) <= {4, 5}
+
+
+def test_ties_go_to_the_lower_slot():
+    found = beam_search(fixed([0.1] * 7), np.array([[4]]), rules(BOTH, [2], 7), Search(4), 3)
+    assert [entry[1:] for entry in as_lists(found)[0][:2]] == [(L2R, [4]), (R2L, [4])]
+
+
+def test_an_empty_partner_slot_gives_way_to_the_best():
+    scores = np.array([[[-1, -2, -3], [-1, -2, -np.inf]]])
+    assert strategies.pair_by_rank(scores).tolist() == [[[0, 1, 0], [0, 1, 2]]]
+
+
+@pytest.mark.parametrize(("slots", "vocab", "k"), [(1, 5, 2), (2, 200, 4), (4, 1024, 8)])
+def test_two_level_top_k_equals_a_stable_sort(slots, vocab, k):
+    rng = np.random.default_rng(0)
+    logits = rng.integers(0, 60, (50, slots, vocab)).astype(np.float32)  # With many ties.
+    offsets = rng.integers(0, 2, (50, slots)).astype(np.float32)
+    values, slot, token = best_continuations(logits, offsets, k)
+    totals = (logits + offsets[..., None]).reshape(50, -1)
+    order = np.argsort(-totals, kind="stable")[:, :k]
+    assert (slot * vocab + token == order).all()
+    assert (values == np.take_along_axis(totals, order, 1)).all()

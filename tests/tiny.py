@@ -1,0 +1,176 @@
+"""A corpus, a config and models that are small enough for tests."""
+
+import json
+import os
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from sbnmt_jax import config as configs
+from sbnmt_jax.config.schema import ModelConfig
+from sbnmt_jax.data.batches import assemble
+from sbnmt_jax.data.examples import Examples
+from sbnmt_jax.data.packing import Rows
+from sbnmt_jax.data.store import Sentences
+from sbnmt_jax.models import fusion
+from sbnmt_jax.models.asynchronous import Asynchronous
+from sbnmt_jax.models.recurrent import Recurrent
+from sbnmt_jax.models.transformer import Transformer
+from sbnmt_jax.runs import runner
+from sbnmt_jax.symbols import L2R, R2L, RESERVED
+
+ROOT = Path(__file__).parent.parent
+WORDS = {"one": "eins", "two": "zwei", "three": "drei", "four": "vier", "five": "fünf"}
+SETTINGS = {
+    "data.max_length": 15,
+    "vocab.size": 400,
+    "model.width": 16,
+    "model.ffn_width": 32,
+    "model.heads": 2,
+    "model.encoder_layers": 1,
+    "model.decoder_layers": 1,
+    "train.steps": 24,
+    "train.batch_tokens": 128,
+    "train.learning_rate": 0.03,
+    "train.eval_every": 12,
+    "train.checkpoint_every": 6,
+    "train.log_every": 1,
+    "train.average": 2,
+    "search.max_ratio": 1,
+    "search.max_extra": 3,
+    "search.batch_size": 16,
+    "pseudo.shard_size": 40,
+}
+
+
+def pairs(count, seed=0):
+    rng = random.Random(seed)
+    sentences = [rng.choices(list(WORDS), k=rng.randint(1, 5)) for _ in range(count)]
+    return [(" ".join(s), " ".join(WORDS[word] for word in s)) for s in sentences]
+
+
+def write_corpus(folder, train=100, dev=16, test=16):
+    folder.mkdir(parents=True, exist_ok=True)
+    for seed, (split, count) in enumerate({"train": train, "dev": dev, "test": test}.items()):
+        for suffix, lines in zip(("en", "de"), zip(*pairs(count, seed), strict=True), strict=False):
+            (folder / f"{split}.{suffix}").write_text("\n".join(lines) + "\n", "utf-8")
+    return folder
+
+
+def config(corpus, changes=None):
+    settings = configs.defaults()
+    for key, value in {"data.path": corpus, **SETTINGS, **(changes or {})}.items():
+        configs.override(settings, key, str(value))
+    return configs.freeze(settings.to_dict())
+
+
+def train(corpus, workdir, changes=None, reuse=()):
+    return runner.train(config(corpus, changes), workdir, reuse)
+
+
+def flags(corpus, workdir, changes=None):
+    """Arguments of `sbnmt train` for the same run as `train`."""
+    settings = {"data.path": corpus, **SETTINGS, **(changes or {})}
+    overrides = [f"--config.{key}={value}" for key, value in settings.items()]
+    return [f"--config={ROOT / 'tests/plain_config.py'}", f"--workdir={workdir}", *overrides]
+
+
+def start(script, *arguments, devices=1, **options):
+    """train.py or decode.py in a process of its own."""
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    env = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "PYTHONPATH": str(ROOT)}
+    command = [sys.executable, str(ROOT / script), *map(str, arguments)]
+    return subprocess.Popen(command, env=env, encoding="utf-8", **(pipes | options))
+
+
+def finish(process, code=0):
+    """Waits for a process, and returns its stderr."""
+    try:
+        _, errors = process.communicate(timeout=400)
+    finally:
+        process.kill()
+    assert process.returncode == code, errors
+    assert "Traceback" not in errors, errors
+    return errors
+
+
+def read_until(process, text):
+    for line in process.stderr:
+        if text in line:
+            return
+    raise AssertionError(f"The process ended without saying {text!r}.")
+
+
+def weights(workdir, stage="sb"):
+    return (Path(workdir) / stage / "model/weights.safetensors").read_bytes()
+
+
+def snapshot(folder):
+    return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+def curve(workdir, stage, tag="train/loss"):
+    """A TensorBoard curve as {step: value}, read by TensorFlow's record format."""
+    from tensorboardX.proto.event_pb2 import Event
+
+    points = {}
+    for path in sorted((Path(workdir) / stage / "tensorboard").iterdir()):
+        data = path.read_bytes()
+        while data:
+            size = int.from_bytes(data[:8], "little")
+            event, data = Event.FromString(data[12 : 12 + size]), data[16 + size :]
+            points.update((event.step, v.simple_value) for v in event.summary.value if v.tag == tag)
+    return points
+
+
+def results(workdir):
+    return json.loads((Path(workdir) / "results.json").read_text())
+
+
+def model(vocab=12, fuse="tanh", abd=False, source_vocab=None, **changes):
+    sizes = {"width": 16, "ffn_width": 24, "heads": 2, "encoder_layers": 2, "decoder_layers": 2}
+    settings = ModelConfig(**(sizes | {"fusion_weight": 0.7, "dropout": 0.0} | changes))
+    kind = Transformer if settings.architecture == "transformer" else Recurrent
+    fused = getattr(fusion, fuse) if fuse and not abd else None
+    return (Asynchronous if abd else kind)(settings, vocab, source_vocab, fused)
+
+
+def sentences(rng, count, vocab=12, longest=5):
+    lengths = rng.integers(1, longest + 1, count)
+    return [rng.integers(RESERVED, vocab, length).tolist() for length in lengths]
+
+
+def batch(sources, *streams, per_row=1, width=None):
+    """Streams are given in reading order; a second one is R2L."""
+    targets = [Sentences.of(stream) for stream in streams]
+    examples = Examples(Sentences.of(sources), [targets], (L2R, R2L)[: len(streams)])
+    width = width or 6 * per_row
+    starts = np.arange(0, len(sources) + 1, per_row)
+    rows = Rows(np.arange(len(sources)), starts, np.array([width, width, per_row]))
+    return assemble(examples, rows, np.arange(len(starts) - 1))
+
+
+def random_params(model, seed=0):
+    """Every weight is random, the norms' too, so that none can be left out unnoticed."""
+    example = batch([[4]], [[4]], [[4]])
+    shapes = jax.eval_shape(model.init, jax.random.key(0), example)["params"]
+    rng = np.random.default_rng(seed)
+
+    def draw(path, shape):
+        noise = rng.normal(size=shape.shape) * 0.3
+        return (noise + (path[-1].key == "scale")).astype(np.float32)
+
+    return jax.tree.map_with_path(draw, shapes)
+
+
+@jax.jit(static_argnums=0)
+def _logits(model, params, batch):
+    return model.apply({"params": params}, batch).logits()
+
+
+def logits(model, params, batch):
+    return np.asarray(_logits(model, params, batch))
