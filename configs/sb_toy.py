@@ -1,6 +1,9 @@
 """The two-pass recipe on a generated English-to-German task. Nothing is downloaded.
 
 Command:  python train.py --config=configs/sb_toy.py
+Hardware: 2 cores of an AMD EPYC (Zen 3)
+Time:     about 1 minute
+Score:    sacreBLEU 100 on test
 """
 
 from ml_collections import ConfigDict

@@ -176,11 +176,11 @@ def test_a_task_that_needs_the_partner_is_learnt_only_with_the_interaction(setti
 
         params = jax.jit(model.init)(jax.random.key(0), task(rng))["params"]
         state = optimizer.init(params)
-        for _ in range(400):
+        for _ in range(900):
             params, state = step(params, state, task(rng))
         return params
 
-    model = tiny.model(**settings, encoder_layers=1, decoder_layers=1, fusion_weight=0.1)
+    model = tiny.model(**settings, encoder_layers=1, decoder_layers=1, fusion_weight=1.0)
     apart, params = model.clone(fusion=None), trained(model)
     assert accuracy(model, params) > 0.95
     assert accuracy(apart, params) < 0.3

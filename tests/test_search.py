@@ -19,7 +19,7 @@ PENALTIES = {strategies.gnmt: lambda n: ((5 + n) / 6) ** 0.6, strategies.mean: l
 def rules(directions, limits, vocab, blank=()):
     ids = np.arange(vocab)
     banned, blank = (ids < RESERVED) & (ids != EOS), (ids < RESERVED) | np.isin(ids, blank)
-    return Rules(np.array(directions, np.int32), np.array(limits, np.int32), banned, blank)
+    return Rules(*map(jnp.array, (np.int32(directions), limits, banned, blank)))
 
 
 @jax.jit(static_argnums=(0, 4))
@@ -65,6 +65,7 @@ def test_search_equals_the_list_based_one(settings, directions, search):
     lengths = set()
     for seed in range(4):
         params = tiny.random_params(model, seed)
+        params["embedding"][EOS] *= 1 + seed
         sources = tiny.sentences(np.random.default_rng(seed), 4, model.target_vocab)
         for source, found in zip(
             sources, fast(model, params, sources, directions, search), strict=True

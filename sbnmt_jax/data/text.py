@@ -62,9 +62,8 @@ def decode_lines(chunks: Iterable[bytes], name: object, encoding: str) -> Iterat
     rest, count = "", 0
     for chunk in itertools.chain(filter(None, chunks), [b""]):
         # The decoder holds back two bytes in search of a byte-order mark, unless told not to.
-        flush = not chunk or (decoder.encoding is None and len(chunk) < 3 and b"\n" in chunk)
-        text = rest + decoder.decode(chunk, final=flush)
-        lines = text.split("\n")
+        typed = decoder.encoding is None and len(chunk) < 3 and chunk.isascii() and b"\n" in chunk
+        lines = (rest + decoder.decode(chunk, final=typed or not chunk)).split("\n")
         for number, line in enumerate(lines, count + 1):
             if "\udcff" in line or "\0" in line:
                 raise UserError(
@@ -82,31 +81,37 @@ def decode_lines(chunks: Iterable[bytes], name: object, encoding: str) -> Iterat
             yield [clean(line) for line in lines]
 
 
-def read_blocks(path: epath.Path, encoding: str) -> Iterator[list[str]]:
-    """A file's lines, about a megabyte at a time."""
+def read_lines(path: epath.Path, encoding: str) -> Iterator[str]:
     with path.open("rb") as raw:
         file: Any = gzip.GzipFile(fileobj=raw) if path.suffix == ".gz" else raw
         try:
-            yield from decode_lines(iter(lambda: file.read(CHUNK_BYTES), b""), path, encoding)
+            for lines in decode_lines(iter(lambda: file.read(CHUNK_BYTES), b""), path, encoding):
+                yield from lines
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise UserError(f"{path} is not a whole gzip file: {error}") from error
 
 
-def read_lines(path: epath.Path, encoding: str) -> Iterator[str]:
-    return itertools.chain.from_iterable(read_blocks(path, encoding))
-
-
 def reading(name: str, encoding: str) -> Iterator[list[str]]:
     """The lines of a file or of "-", stdin, in blocks of bounded size."""
-    if name == "-":
-        blocks = decode_lines(_arrivals(sys.stdin.fileno()), "Standard input", encoding)
-    elif _is_stream(name):
-        blocks = decode_lines(_arrivals(os.open(name, os.O_RDONLY)), name, encoding)
-    else:
-        # Reading costs little beside decoding, so a fault is found now and not hours in.
-        collections.deque(read_blocks(files.locate(name), encoding), maxlen=0)
-        blocks = read_blocks(files.locate(name), encoding)
-    return (b[i : i + BLOCK_LINES] for b in blocks for i in range(0, len(b), BLOCK_LINES))
+    if name == "-" or _is_stream(name):
+        descriptor = sys.stdin.fileno() if name == "-" else os.open(name, os.O_RDONLY)
+        arrived = decode_lines(_arrivals(descriptor), "stdin" if name == "-" else name, encoding)
+        return itertools.chain.from_iterable(map(_in_blocks, arrived))
+    # Reading costs little beside decoding, so a fault is found now and not hours in.
+    collections.deque(read_lines(files.locate(name), encoding), maxlen=0)
+    return _in_blocks(read_lines(files.locate(name), encoding))
+
+
+def _in_blocks(lines: Iterable[str]) -> Iterator[list[str]]:
+    block, size = [], 0
+    for line in lines:
+        block.append(line)
+        size += len(line)
+        if len(block) == BLOCK_LINES or size >= 2 * CHUNK_BYTES:
+            yield block
+            block, size = [], 0
+    if block:
+        yield block
 
 
 def read_aligned(names: Sequence[str], encoding: str) -> Iterator[tuple[str, ...]]:
