@@ -33,6 +33,10 @@ class StopRequest:
             if self.made:
                 raise Stopped
             yield
+        except Exception as error:
+            if self.made:  # A library that was interrupted may report it as an error of its own.
+                raise Stopped from error
+            raise
         finally:
             self._interruptible = False
 

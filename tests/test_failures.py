@@ -56,6 +56,16 @@ def test_a_signal_saves_and_the_unfinished_run_can_be_decoded(
     assert tiny.weights(tmp_path) == tiny.weights(run)
 
 
+def test_a_signal_inside_sentencepiece_is_a_stop_and_not_an_error(corpus, tmp_path, monkeypatch):
+    def pairs(_):
+        yield from tiny.pairs(3)
+        signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr("sbnmt_jax.data.corpus.Corpus.training_pairs", pairs)
+    with pytest.raises(Stopped):
+        tiny.train(corpus, tmp_path)
+
+
 def test_a_run_killed_at_random_moments_ends_with_the_same_weights(run, corpus, tmp_path):
     """`benchmarks/kills.py` is the long version."""
     rng, flags = random.Random(0), tiny.flags(corpus, tmp_path)

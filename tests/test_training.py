@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import types
 
 import jax
 import numpy as np
@@ -99,6 +100,15 @@ def test_damage_to_any_file_of_a_checkpoint_is_harmless_or_named(tmp_path, caplo
             fallbacks += step == 1
         path.write_bytes(whole)
     assert fallbacks >= 4
+
+
+def test_a_checkpoint_that_would_not_fit_is_not_begun(tmp_path, monkeypatch):
+    shelf = Shelf(epath.Path(tmp_path))
+    shelf.save(1, {"w": np.zeros(3)})
+    monkeypatch.setattr("shutil.disk_usage", lambda _: types.SimpleNamespace(free=2**21))
+    with pytest.raises(OSError, match="No space"):
+        shelf.save(2, {"w": np.zeros(2**18)})
+    assert [path.name for path in tmp_path.iterdir()] == ["1"]
 
 
 def test_a_checkpoint_of_another_shape_is_refused():

@@ -66,8 +66,9 @@ def decode_lines(chunks: Iterable[bytes], name: object, encoding: str) -> Iterat
         lines = (rest + decoder.decode(chunk, final=typed or not chunk)).split("\n")
         for number, line in enumerate(lines, count + 1):
             if "\udcff" in line or "\0" in line:
+                fault = "holds a NUL byte" if "\0" in line else f"not valid {encoding} text"
                 raise UserError(
-                    f"{name}, line {number}: not valid {encoding} text. Save the file as UTF-8, "
+                    f"{name}, line {number}: {fault}. Save the file as UTF-8, "
                     "or name its encoding (--encoding when decoding, data.encoding in a config)."
                 )
             check_line(line, name, number)

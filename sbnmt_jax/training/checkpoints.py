@@ -3,6 +3,7 @@
 import errno
 import logging
 import os
+import shutil
 import zlib
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -58,6 +59,9 @@ class Shelf:
         entry = self.folder / str(step)
         self._remove(entry)
         with files.building(entry) as local:
+            # Asked first, because orbax fails in many threads at once, each with a traceback.
+            if shutil.disk_usage(local).free < sum(x.nbytes for x in arrays.values()) + 2**20:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), entry)
             try:
                 _checkpointer().save(local / "arrays", arrays)
             except ValueError as error:  # How tensorstore reports a failed write.
