@@ -48,7 +48,7 @@ LAPTOP: Settings = {
 CORPORA: dict[str, Settings] = {
     "multi30k": {"data.max_length": 47, "vocab.size": 4096},
     "tatoeba": {"data.max_length": 31},
-    "headlines": {"train.batch_tokens": 512, "train.microbatch_tokens": 64},
+    "headlines": {"train.batch_tokens": 512, "model.encoder_layers": 1, "model.decoder_layers": 1},
 }
 RECURRENT: Settings = {"train.microbatch_tokens": 896, "train.learning_rate": 1e-2}
 
@@ -73,7 +73,7 @@ SYSTEMS = {
     "rnmt": System("rnmt_multi30k", RECURRENT),
     "sb_rnmt": System("sb_rnmt_multi30k", RECURRENT),
     "sb_tatoeba": System("sb_tatoeba", corpus="tatoeba"),
-    "sb_headlines": System("sb_headlines", corpus="headlines"),
+    "sb_headlines": System("sb_headlines", RECURRENT, "headlines"),
 }
 
 

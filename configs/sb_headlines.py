@@ -1,4 +1,4 @@
-"""The two-pass recipe on news headlines: from train.text to train.summary.
+"""BI-RNMT, two-pass, on news headlines: from train.text to train.summary.
 
 Command:  python train.py --config=configs/sb_headlines.py --config.data.path=FOLDER
 Hardware: one GPU or TPU chip
@@ -17,6 +17,8 @@ def get_config() -> ConfigDict:
     config.data.update(max_length=127, lowercase_scores=True)
     # Headlines are in capitals; in one case, a model can copy their words from the text.
     config.vocab.update(size=2048, lowercase=True)
+    # On 13,000 examples an LSTM learns to copy names long before a Transformer does.
+    config.model.update(architecture="lstm", encoder_layers=1, decoder_layers=1)
     config.search.update(min_length=4, max_length=31)
     config.train.batch_tokens = 2048
     return config
