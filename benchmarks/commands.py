@@ -1,19 +1,14 @@
 """Runs the project's commands as a user would, and measures them."""
 
-import os
+import re
 import subprocess
 import sys
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 ROOT = Path(__file__).parent.parent
-
-
-class Usage(NamedTuple):
-    seconds: float
-    megabytes: float  # Peak resident memory.
 
 
 def train_command(config: str, workdir: Path, settings: Mapping[str, object]) -> list[str]:
@@ -22,12 +17,19 @@ def train_command(config: str, workdir: Path, settings: Mapping[str, object]) ->
     return [*script, f"--config={config}", f"--workdir={workdir}", *overrides]
 
 
-def measured(command: list[str]) -> Usage:
-    started = time.monotonic()
-    _, status, usage = os.wait4(subprocess.Popen(command).pid, 0)
-    if status:
+def run(command: list[str]) -> None:
+    if subprocess.run(command).returncode:
         raise SystemExit(f"Failed: {' '.join(command)}")
-    return Usage(time.monotonic() - started, usage.ru_maxrss / 1024)
+
+
+def peak_megabytes(process: subprocess.Popen[Any]) -> float:
+    """Waits for a process, on Linux. `getrusage` would count this process's memory as its own."""
+    peak = 0
+    while process.poll() is None:
+        status = Path(f"/proc/{process.pid}/status").read_text()
+        peak = max([peak, *map(int, re.findall(r"VmHWM:\s*(\d+)", status))])
+        time.sleep(0.05)
+    return peak / 1024
 
 
 def start_and_wait_for(command: list[str], text: str) -> subprocess.Popen[str]:

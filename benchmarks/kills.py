@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.commands import measured, start_and_wait_for, train_command
+from benchmarks.commands import run, start_and_wait_for, train_command
 
 SETTINGS = {
     "model.width": 32,
@@ -34,7 +34,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         alone, killed = Path(folder, "alone"), Path(folder, "killed")
-        measured(train_command("sb_toy", alone, SETTINGS))
+        run(train_command("sb_toy", alone, SETTINGS))
         command = train_command("sb_toy", killed, SETTINGS)
         for kill in range(1, arguments.kills + 1):
             process = start_and_wait_for(command, "device(s) on")
@@ -48,7 +48,7 @@ def main() -> None:
                 p.name for p in killed.iterdir() if p.is_dir() and not (p / "done.json").exists()
             ]
             print(f"kill {kill}: in {begun[0] if begun else 'no stage'}")
-        measured(command)
+        run(command)
 
         names = ["results.json", *(f"{s}/model/weights.safetensors" for s in ("l2r", "r2l", "sb"))]
         differing = [n for n in names if (alone / n).read_bytes() != (killed / n).read_bytes()]

@@ -7,6 +7,7 @@ import argparse
 import itertools
 import os
 import random
+import subprocess
 import sys
 import tempfile
 import time
@@ -15,7 +16,7 @@ from pathlib import Path
 import numpy as np
 from etils import epath
 
-from benchmarks.commands import ROOT, measured, start_and_wait_for, train_command
+from benchmarks.commands import ROOT, peak_megabytes, run, start_and_wait_for, train_command
 from sbnmt_jax import config as configs
 from sbnmt_jax.config.schema import DataConfig
 from sbnmt_jax.data.batches import Batches, Layout
@@ -70,7 +71,7 @@ def prepare(command: list[str], workdir: Path) -> None:
     while not Shelf(epath.Path(workdir / "l2r/checkpoints")).steps():
         time.sleep(1)
     process.terminate()
-    report("Its peak memory", os.wait4(process.pid, 0)[2].ru_maxrss / 1024, "MB", "≤ 3000")
+    report("Its peak memory", peak_megabytes(process), "MB", "≤ 3000")
 
 
 def deliver(workdir: epath.Path) -> None:
@@ -105,15 +106,17 @@ def resume(command: list[str], workdir: Path) -> None:
 
 def decode_memory(folder: Path) -> None:
     """With the toy model and short outputs, so that a million lines take minutes."""
-    measured(train_command("sb_toy", folder / "toy", {"recipe": "l2r", "train.steps": 50}))
+    run(train_command("sb_toy", folder / "toy", {"recipe": "l2r", "train.steps": 50}))
     rng = random.Random(0)
     for lines in (100_000, 1_000_000):
         with open(folder / "input", "w") as file:
             file.writelines(f"The dog has seen {rng.randrange(10**6)}.\n" for _ in range(lines))
         command = [sys.executable, str(ROOT / "decode.py"), f"--workdir={folder / 'toy'}"]
         command += [f"--input={folder / 'input'}", f"--output={folder / 'output'}"]
-        usage = measured([*command, "--beam_size=1", "--max_length=2"])
-        report(f"Peak memory of decode.py for {lines:,} lines", usage.megabytes, "MB", "the same")
+        process = subprocess.Popen([*command, "--beam_size=1", "--max_length=2"])
+        peak = peak_megabytes(process)
+        assert process.returncode == 0
+        report(f"Peak memory of decode.py for {lines:,} lines", peak, "MB", "the same")
 
 
 def main() -> None:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from benchmarks.commands import measured, train_command
+from benchmarks.commands import run, train_command
 from sbnmt_jax import config as configs
 from sbnmt_jax import files, hosts, loading, metrics
 from sbnmt_jax.data import packing, sources
@@ -161,8 +161,8 @@ def main() -> None:
                 settings = {key: value for key, value in settings.items() if key == "recipe"}
             settings["data.path"] = arguments.data / system.corpus
         if not (runs / name / "results.json").exists():
-            reuse = [f"--reuse={run.parent}" for run in sorted(runs.glob("*/run.json"))]
-            measured(train_command(config, runs / name, settings) + reuse)
+            reuse = [f"--reuse={path.parent}" for path in sorted(runs.glob("*/run.json"))]
+            run(train_command(config, runs / name, settings) + reuse)
 
     hosts.split_cpu(LAPTOP["train.cpu_devices"])
     print("| System | Dev | Test | Parameters | Training tokens/s | Decoded sentences/s |")

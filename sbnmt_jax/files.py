@@ -54,10 +54,7 @@ def remove_partial(folder: epath.Path) -> None:
     """Frees the space taken by writes that a kill cut short."""
     if not is_remote(folder):
         for path in list(pathlib.Path(folder).rglob(f".*{_PARTIAL}")):
-            if path.is_dir():
-                shutil.rmtree(path)
-            else:
-                path.unlink(missing_ok=True)
+            remove(epath.Path(path))
 
 
 @contextlib.contextmanager
@@ -131,9 +128,12 @@ def children(folder: epath.Path) -> list[epath.Path]:
     return sorted(folder.iterdir()) if folder.exists() else []
 
 
-def remove(folder: epath.Path) -> None:
-    if folder.exists():
-        folder.rmtree()
+def remove(path: epath.Path) -> None:
+    """A file or a whole folder, if it is there."""
+    if path.is_dir():
+        path.rmtree()
+    else:
+        path.unlink(missing_ok=True)
 
 
 def write_json(path: epath.Path, value: object) -> None:

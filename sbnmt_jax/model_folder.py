@@ -102,9 +102,12 @@ class Blueprint:
         return cls(config, Vocabulary.load(folder, config.vocab.shared), directions, system)
 
 
+def serialised(params: Params) -> bytes:
+    return safetensors.numpy.save(jax.tree.map(np.ascontiguousarray, flatten_dict(params, sep=".")))
+
+
 def save_weights(folder: epath.Path, params: Params) -> None:
-    arrays = jax.tree.map(np.ascontiguousarray, flatten_dict(params, sep="."))
-    files.write(folder / WEIGHTS, safetensors.numpy.save(arrays))
+    files.write(folder / WEIGHTS, serialised(params))
 
 
 def load_weights(folder: epath.Path) -> Params:

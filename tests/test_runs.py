@@ -125,7 +125,10 @@ def test_a_new_workdir_reuses_just_the_matching_stages(run, corpus, tmp_path, ca
     assert copied == {"vocabulary", "corpus", "l2r", "r2l"} | scores
 
 
-def test_a_folder_of_other_things_is_not_written_over(corpus, tmp_path):
+@pytest.mark.parametrize("in_a_run", [False, True])
+def test_a_folder_of_other_things_is_not_written_over(in_a_run, run, corpus, tmp_path):
+    if in_a_run:
+        shutil.copy(run / "run.json", tmp_path)
     data = shutil.copytree(corpus, tmp_path / "corpus")
     with pytest.raises(UserError, match="not a run"):
         tiny.train(data, tmp_path)

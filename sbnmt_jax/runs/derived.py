@@ -123,6 +123,9 @@ class Score(Stage):
 
         def score() -> Facts:
             files.write(folder / "output.txt", text.encode_lines(outputs))
-            return metrics.report(outputs, test.references, run.config.data)
+            scores = metrics.report(outputs, test.references, run.config.data)
+            metric = metrics.main_metric(run.config.data)
+            log.info("%s: %s %.2f.", self.folder, metric, scores[metric])
+            return scores
 
         return run.hosts.leader(score)

@@ -28,16 +28,30 @@ def read_run(workdir: epath.Path) -> dict[str, Any]:
 
 
 def check_usable(workdir: epath.Path, stages: list[str]) -> None:
-    """A folder that is not yet a run must hold nothing that a run would write over."""
+    """Refuses a folder in which a run would write over something that no run made."""
     if (workdir / RUN).exists():
         read_run(workdir)
-        return
-    for name in [*stages, RESULTS]:
-        if (workdir / name).exists():
-            raise UserError(
-                f"{workdir} is not a run, and a run would write over its {name}. "
-                "Choose another --workdir."
-            )
+        foreign = [name for name in stages if _is_foreign(workdir / name)]
+    else:
+        foreign = [name for name in [*stages, RESULTS] if (workdir / name).exists()]
+    if foreign:
+        raise UserError(
+            f"{workdir / foreign[0]} is not a run's, and this run would write over it. "
+            "Move it, or choose another --workdir."
+        )
+
+
+def _is_foreign(folder: epath.Path) -> bool:
+    names = [path.name for path in files.children(folder) if not path.name.startswith(".")]
+    return bool(names) and FINGERPRINT not in names
+
+
+def begin(folder: epath.Path, wanted: Fingerprint) -> None:
+    """Clears what a failed attempt left. The fingerprint stays, to mark the folder as a stage's."""
+    for child in files.children(folder):
+        if child.name != FINGERPRINT:
+            files.remove(child)
+    files.write_json(folder / FINGERPRINT, wanted)
 
 
 def differences(folder: epath.Path, wanted: Fingerprint) -> list[str]:

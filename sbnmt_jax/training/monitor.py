@@ -7,9 +7,6 @@ import time
 
 import numpy as np
 from etils import epath
-from tensorboardX.event_file_writer import EventsWriter
-from tensorboardX.proto.event_pb2 import Event
-from tensorboardX.summary import scalar
 from tqdm import tqdm
 
 from sbnmt_jax import files
@@ -39,7 +36,7 @@ class Monitor:
     def __init__(self, folder: epath.Path, step: int, config: TrainConfig, writing: bool) -> None:
         self._folder, self._config, self._writing = folder, config, writing
         self._bar = progress_bar(folder.name, step, config.steps, "step", writing)
-        self._events: list[Event] = []
+        self._events: list[tuple[float, int, str, float]] = []
         self._window: list[Metrics] = []
         self._window_start = time.monotonic()
 
@@ -56,17 +53,22 @@ class Monitor:
         self._bar.update()
 
     def record(self, step: int, name: str, value: float) -> None:
-        self._events.append(Event(wall_time=time.time(), step=step, summary=scalar(name, value)))
+        self._events.append((time.time(), step, name, value))
 
     def publish(self) -> None:
         """Adds one whole event file, since a bucket cannot append and a kill must not tear one."""
         events, self._events = self._events, []
         if not (self._writing and events):
             return
+        # Slow to import, and a resumed run should get to its first step quickly.
+        from tensorboardX.event_file_writer import EventsWriter
+        from tensorboardX.proto.event_pb2 import Event
+        from tensorboardX.summary import scalar
+
         with tempfile.TemporaryDirectory() as local:
             writer = EventsWriter(f"{local}/events")
-            for event in events:
-                writer.write_event(event)
+            for moment, step, name, value in events:
+                writer.write_event(Event(wall_time=moment, step=step, summary=scalar(name, value)))
             writer.close()
             # TensorBoard reads files in name order.
             name = f"events.out.tfevents.{time.time_ns()}"
