@@ -1,5 +1,6 @@
 """Packing, and the batch as a function of seed and step."""
 
+import dataclasses
 from collections import Counter
 
 import numpy as np
@@ -80,6 +81,19 @@ def test_the_global_batch_does_not_depend_on_the_machines(hosts, devices, microb
         found = [triple for share in shares for triple in unpack(share)]
         assert found == list(unpack(batches(examples, 250).share(step, ONE)))
         assert found != list(unpack(batches(examples, 250, seed=1).share(step, ONE)))
+
+
+def test_an_unlearnt_stream_is_fed_but_has_no_targets():
+    examples, _ = triples(30)
+    whole = batches(examples, 300).share(0, ONE)
+    partial = batches(dataclasses.replace(examples, unlearnt=[(0, 1), (1, 0)]), 300).share(0, ONE)
+    assert (partial.inputs == whole.inputs).all()
+    gold = {tuple(examples.variants[0][0][i]) for i in range(30)}
+    *_, targets, segments, sentences = rows_of(partial)
+    for row, column in zip(*np.nonzero(sentences), strict=True):
+        forward, backward = targets[row][:, segments[row] == sentences[row, column]]
+        assert forward.any() != backward.any()
+        assert tuple(t for t in [*forward, *backward[::-1]] if t > EOS) in gold
 
 
 def test_batch_tokens_is_rounded_up_to_whole_rows_even_past_the_corpus():

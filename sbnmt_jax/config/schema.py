@@ -107,7 +107,8 @@ class PseudoConfig:
 class FineTuneConfig:
     share: float = _within(0.1, 1e-9, 1)
     steps_factor: float = _within(0.05, 0)
-    rate_factor: float = _within(0.03, 0)
+    rate_factor: float = _within(0.08, 0)
+    pseudo_loss: bool = False
 
 
 Recipe = Literal[

@@ -83,6 +83,9 @@ def assemble(examples: Examples, packed: Rows, rows: Indices) -> Batch:
     inputs = np.roll(targets, 1, axis=-1)
     inputs[row, :, column] = examples.directions
     inputs[targets == PAD] = PAD
+    for i, stream in examples.unlearnt:
+        at = (row * streams + stream) * size[1] + column
+        targets.ravel()[_ranges(at[variant == i], spans[variant == i])] = PAD
     numbers = np.arange(1, size[2] + 1, dtype=np.int32)
     sentences = numbers * (numbers <= counts[:, None])
     return Batch._make([source, source_segments, inputs, targets, segments, sentences])

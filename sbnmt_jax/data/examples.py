@@ -22,6 +22,7 @@ class Examples:
     source: Sentences
     variants: Sequence[Sequence[Sentences]]
     directions: Directions
+    unlearnt: Sequence[tuple[int, int]] = ()  # (variant, stream): read by its partner, no loss.
 
     def lengths(self) -> tuple[Lengths, Lengths]:
         """The source and target positions that each example takes up, with EOS."""

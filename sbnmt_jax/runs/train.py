@@ -113,7 +113,16 @@ class Train(ModelStage):
 
     def _batches(self, run: Run, folder: epath.Path) -> Batches:
         variants = [[run.sentences(stage, "target") for stage in v] for v in self.variants]
-        examples = Examples(run.sentences(self.corpus, "source"), variants, self.directions)
+        gold_only = self.fine_tuning and not run.config.fine_tune.pseudo_loss
+        unlearnt = [
+            (i, stream)
+            for i, variant in enumerate(self.variants)
+            for stream, target in enumerate(variant)
+            if gold_only and target is not self.corpus
+        ]
+        examples = Examples(
+            run.sentences(self.corpus, "source"), variants, self.directions, unlearnt
+        )
 
         def pack() -> None:
             if not packing.Rows.stored_in(folder):

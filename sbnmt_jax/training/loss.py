@@ -29,5 +29,5 @@ def token_losses(
 def cross_entropy(
     readout: Readout, targets: Int[Array, "rows streams time"], smoothing: float = 0.0
 ) -> Float[Array, ""]:
-    """Summed over every stream, the pseudo side included."""
+    """Summed over the targets of every stream."""
     return token_losses(readout, targets, smoothing).sum()
