@@ -21,4 +21,5 @@ def get_config() -> ConfigDict:
     config.model.update(architecture="lstm", encoder_layers=1, decoder_layers=1)
     config.search.update(min_length=4, max_length=31)
     config.train.batch_tokens = 2048
+    config.warm_start = True  # So small a corpus gives poor pseudo references to start afresh on.
     return config
