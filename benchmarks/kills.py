@@ -5,7 +5,7 @@ python -m benchmarks.kills
 
 import argparse
 import random
-import signal
+import shutil
 import tempfile
 import time
 from pathlib import Path
@@ -24,6 +24,12 @@ SETTINGS = {
 }
 
 
+def compare(alone: Path, killed: Path) -> None:
+    names = ["results.json", *(f"{s}/model/weights.safetensors" for s in ("l2r", "r2l", "sb"))]
+    if differing := [n for n in names if (alone / n).read_bytes() != (killed / n).read_bytes()]:
+        raise SystemExit(f"The killed run differs in {differing}.")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=20)
@@ -36,24 +42,24 @@ def main() -> None:
         alone, killed = Path(folder, "alone"), Path(folder, "killed")
         run(train_command("sb_toy", alone, SETTINGS))
         command = train_command("sb_toy", killed, SETTINGS)
-        for kill in range(1, arguments.kills + 1):
+        kills = 0
+        while kills < arguments.kills:
             process = start_and_wait_for(command, "device(s) on")
             # The first stages pass in a moment, and would otherwise never be hit.
-            time.sleep(rng.uniform(0, arguments.longest if kill > 2 else 0.2))
+            time.sleep(rng.uniform(0, arguments.longest if kills >= 2 else 0.2))
             process.kill()
             process.communicate()
-            if process.returncode != -signal.SIGKILL or (killed / "results.json").exists():
-                raise SystemExit(f"The run ended before kill {kill}. Lower --longest.")
+            if (killed / "results.json").exists():  # A fast machine: go on with a fresh run.
+                compare(alone, killed)
+                shutil.rmtree(killed)
+                continue
+            kills += 1
             begun = [
                 p.name for p in killed.iterdir() if p.is_dir() and not (p / "done.json").exists()
             ]
-            print(f"kill {kill}: in {begun[0] if begun else 'no stage'}")
+            print(f"kill {kills}: in {begun[0] if begun else 'no stage'}")
         run(command)
-
-        names = ["results.json", *(f"{s}/model/weights.safetensors" for s in ("l2r", "r2l", "sb"))]
-        differing = [n for n in names if (alone / n).read_bytes() != (killed / n).read_bytes()]
-    if differing:
-        raise SystemExit(f"Different after {arguments.kills} kills: {differing}")
+        compare(alone, killed)
     print(f"Bit for bit the same after {arguments.kills} kills.")
 
 
