@@ -1,7 +1,7 @@
 """How inference uses this host's devices: a few batch shapes, each shared between all of them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 import jax
@@ -69,7 +69,7 @@ def _width(length: int, widest: int) -> int:
 
 
 def results(
-    work: Iterator[tuple[list[int], Shape]], run: Callable[[list[int], Shape], T]
+    work: Iterable[tuple[list[int], Shape]], run: Callable[[list[int], Shape], T]
 ) -> Iterator[tuple[list[int], T]]:
     """Each batch's result on the host. One is unpacked while the next is on the devices."""
     with out_of_memory("Lower the batch size (--batch_size, search.batch_size) or the beam."):

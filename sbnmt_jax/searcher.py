@@ -1,7 +1,8 @@
 """Runs the search over any number of tokenised sentences."""
 
 import functools
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -12,7 +13,7 @@ from jaxtyping import Array, Int
 from sbnmt_jax import devices
 from sbnmt_jax.config.checks import check_beam
 from sbnmt_jax.config.schema import SearchConfig
-from sbnmt_jax.devices import SPLIT, WHOLE
+from sbnmt_jax.devices import SPLIT, WHOLE, Shape
 from sbnmt_jax.model_folder import Blueprint
 from sbnmt_jax.models.interface import Model, Params
 from sbnmt_jax.models.precision import exact_products
@@ -21,6 +22,8 @@ from sbnmt_jax.search.beam import Decoder, Hypotheses, Rules, Search, beam_searc
 from sbnmt_jax.symbols import EOS, PAD, Direction
 
 Tokenised = Sequence[Sequence[int]]
+
+_ROWS_PER_STRAGGLER = 10
 
 
 class Found(NamedTuple):
@@ -61,7 +64,7 @@ def sharded_search(
         with exact_products(model.config):
             return beam_search(decoder_of(model, params), source, rules, search, steps)
 
-    specs = (WHOLE, SPLIT, Rules._make([WHOLE, SPLIT, WHOLE, WHOLE]))
+    specs = (WHOLE, SPLIT, Rules._make([WHOLE, SPLIT, WHOLE, WHOLE, WHOLE]))
     sharded = jax.shard_map(on_device, mesh=mesh, in_specs=specs, out_specs=SPLIT, check_vma=False)
     return sharded(params, source, rules)
 
@@ -82,26 +85,47 @@ class Searcher:
             self._config.batch_size,
         )
         found: list[list[Found]] = [[] for _ in sentences]
-        for chosen, batch in devices.results(work, functools.partial(self._run, sentences)):
+        batches = list(work)
+        # Where batches share a shape, none waits for its slowest few: those go again, together.
+        shared = {shape for shape, count in Counter(s for _, s in batches).items() if count > 2}
+        self._fill(found, batches, functools.partial(self._run, sentences, shared), nbest)
+        again = []
+        for shape in shared:
+            left = [i for chosen, s in batches if s == shape for i in chosen if not found[i]]
+            again += [(left[at : at + shape[0]], shape) for at in range(0, len(left), shape[0])]
+        self._fill(found, again, functools.partial(self._run, sentences, set()), nbest)
+        return found
+
+    def _fill(
+        self,
+        found: list[list[Found]],
+        batches: list[tuple[list[int], Shape]],
+        run: Callable[[list[int], Shape], Hypotheses],
+        nbest: int,
+    ) -> None:
+        for chosen, batch in devices.results(batches, run):
             for i, *columns in zip(chosen, *(x[:, :nbest] for x in batch), strict=False):
                 found[i] = [
                     Found(tokens[tokens != PAD].tolist(), float(score), Direction(direction))
                     for tokens, score, direction in zip(*columns, strict=True)
                     if score > -np.inf
                 ]
-        return found
 
-    def _run(self, sentences: Tokenised, chosen: list[int], shape: devices.Shape) -> Hypotheses:
+    def _run(
+        self, sentences: Tokenised, impatient: set[Shape], chosen: list[int], shape: Shape
+    ) -> Hypotheses:
         source, limits = np.full(shape, PAD, np.int32), np.zeros(shape[0], np.int32)
         for row, i in enumerate(chosen):
             source[row, : len(sentences[i]) + 1] = [*sentences[i], EOS]
             limits[row] = self._limit(len(sentences[i]))
         target = self._blueprint.vocabulary.target
         directions = np.array(self._blueprint.search_directions, np.int32)
+        most = shape[0] // jax.local_device_count() // _ROWS_PER_STRAGGLER
+        stragglers = np.int32(most if shape in impatient else 0)
         return sharded_search(
             self._params,
             source,
-            Rules._make([directions, limits, target.banned, target.blank]),
+            Rules._make([directions, limits, target.banned, target.blank, stragglers]),
             model=self._blueprint.model(),
             search=search_of(self._config),
             steps=self._limit(shape[1] - 1) + 1,

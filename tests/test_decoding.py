@@ -17,6 +17,7 @@ from sbnmt_jax import devices
 from sbnmt_jax.cli import main
 from sbnmt_jax.errors import UserError
 from sbnmt_jax.loading import open_model
+from sbnmt_jax.searcher import Searcher
 from sbnmt_jax.translator import Translator
 from tests import oracle, tiny
 
@@ -71,6 +72,16 @@ def test_nbest_gives_scores_and_directions(decode):
     rows = [f"1\t{h['score']:.4f}\t{h['direction']}\t{h['text']}" for h in record["nbest"]]
     assert decode("one two\n\n", "--nbest=3") == [*rows, "2\t\t\t"]
     assert json.loads(decode("one", "--format=jsonl", "--stage=r2l")[0])["direction"] == "r2l"
+
+
+def test_sentences_that_are_put_off_get_the_same_translations(run, monkeypatch):
+    lines, searched = [source for source, _ in tiny.pairs(80, seed=6)], []
+    expected = sbnmt_jax.load(run).translate(lines)
+    search = Searcher._run
+    monkeypatch.setattr(Searcher, "_run", lambda *a: searched.extend(a[3]) or search(*a))
+    monkeypatch.setattr("sbnmt_jax.searcher._ROWS_PER_STRAGGLER", 2)
+    assert sbnmt_jax.load(run).translate(lines) == expected
+    assert len(searched) > len(lines)
 
 
 def test_minimum_and_maximum_length(run):

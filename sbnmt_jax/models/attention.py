@@ -1,11 +1,12 @@
 """Attention, its scoring functions, and its synchronous bidirectional form."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 Heads = Float[Array, "*batch heads queries depth"]
 Keys = Float[Array, "*batch heads cells depth"]
@@ -40,6 +41,20 @@ def attend(queries: Heads, memory: Memory, score: Score = scaled_dot) -> Heads:
     weights = jax.nn.softmax(jnp.where(visible, score(queries, memory.keys), -1e30))
     attended = jnp.einsum("...qc,...cd->...qd", weights.astype(queries.dtype), memory.values)
     return jnp.where(visible.any(-1, keepdims=True), attended, 0)
+
+
+def attend_to_start(queries: Heads, memory: Memory, used: Int[Array, ""] | int) -> Heads:
+    """`attend` over a cache of which only the first cells are used, skipping most of the rest."""
+
+    def over(size: int) -> Heads:
+        keys, values, visible = memory
+        return attend(
+            queries, Memory(keys[..., :size, :], values[..., :size, :], visible[..., :size])
+        )
+
+    sizes = [-(-memory.keys.shape[-2] // part) for part in (8, 4, 2, 1)]
+    branches = [functools.partial(over, size) for size in sizes]
+    return jax.lax.switch((used > jnp.array(sizes)).sum(), branches)
 
 
 def sb_attend(

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from sbnmt_jax.config.schema import ModelConfig
 from sbnmt_jax.models import attention, masks
-from sbnmt_jax.models.attention import Memory, attend
+from sbnmt_jax.models.attention import Memory, attend, attend_to_start
 from sbnmt_jax.models.cells import CELLS, Carry, Recurrence
 from sbnmt_jax.models.dropout import dropout
 from sbnmt_jax.models.fusion import Fusion
@@ -89,7 +89,11 @@ class Decoder(nn.Module):
         x = recur(0, x, context) if config.attention == "none" else recur(0, x)
         cells = masks.remember(cache, x[:, :, None], view)
         if self.fusion is not None and view.partner is not None:
-            future = attend(x[:, :, None], partner_memory(KeysValues(cells, cells), view.partner))
+            partner = partner_memory(KeysValues(cells, cells), view.partner)
+            if cache is None:
+                future = attend(x[:, :, None], partner)
+            else:
+                future = attend_to_start(x[:, :, None], partner, view.write_at + x.shape[2])
             future = dropout(self, future, config.future_dropout)
             x = self.fusion(x[:, :, None], future, config.fusion_weight)[:, :, 0]
         if config.attention != "none":

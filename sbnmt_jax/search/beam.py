@@ -42,6 +42,7 @@ class Rules(NamedTuple):
     limits: Int[Array, " batch"]  # The most tokens before EOS.
     banned: Bool[Array, " vocab"]
     blank: Bool[Array, " vocab"]
+    stragglers: Int[Array, ""] | int = 0  # The last so many are given up, and get no hypothesis.
 
 
 class Hypotheses(NamedTuple):
@@ -94,11 +95,12 @@ def beam_search(
         done=(source == PAD).all(-1),
     )
     state = jax.lax.while_loop(
-        lambda state: ~state.done.all(),
+        lambda state: (~state.done).sum() > rules.stragglers,
         lambda state: _advance(state, decoder, rules, search),
         state,
     )
-    return _in_reading_order(state.finished)
+    scores = jnp.where(state.done[:, None], state.finished.scores, -jnp.inf)
+    return _in_reading_order(state.finished._replace(scores=scores))
 
 
 def _advance(state: _State, decoder: Decoder, rules: Rules, search: Search) -> _State:
