@@ -86,8 +86,9 @@ class Searcher:
         )
         found: list[list[Found]] = [[] for _ in sentences]
         batches = list(work)
-        # Where batches share a shape, none waits for its slowest few: those go again, together.
-        shared = {shape for shape, count in Counter(s for _, s in batches).items() if count > 2}
+        # No batch waits for its slowest few, where there are enough to fill a batch of their own.
+        counts = Counter(shape for _, shape in batches)
+        shared = {shape for shape, count in counts.items() if count >= _ROWS_PER_STRAGGLER}
         self._fill(found, batches, functools.partial(self._run, sentences, shared), nbest)
         again = []
         for shape in shared:
