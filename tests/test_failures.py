@@ -126,18 +126,16 @@ def test_finished_shards_of_pseudo_references_are_kept(run, corpus, tmp_path):
     assert tiny.snapshot(workdir / "l2r_pseudo") == tiny.snapshot(run / "l2r_pseudo")
 
 
-def test_a_damaged_checkpoint_is_named_and_the_one_before_used(
-    run, corpus, tmp_path, monkeypatch, caplog
-):
+def test_a_damaged_checkpoint_is_named_and_the_one_before_used(run, corpus, tmp_path, monkeypatch):
     signal_at(monkeypatch, signal.SIGTERM, "l2r", 13)
     with pytest.raises(Stopped):
         tiny.train(corpus, tmp_path, L2R_ONLY)
     newest = tmp_path / "l2r/checkpoints/16"
     largest = max((path for path in newest.rglob("d/*")), key=lambda path: path.stat().st_size)
     largest.write_bytes(largest.read_bytes()[:100])
-    tiny.train(corpus, tmp_path, L2R_ONLY)
-    assert f"{newest} is damaged" in caplog.text
-    assert "going on from step 12" in caplog.text
+    said = tiny.finish(tiny.start("train.py", *tiny.flags(corpus, tmp_path, L2R_ONLY), devices=4))
+    assert f"{newest} is damaged" in said
+    assert "going on from step 12" in said
     assert tiny.weights(tmp_path, "l2r") == tiny.weights(run, "l2r")
 
 

@@ -164,7 +164,7 @@ def test_a_task_that_needs_the_partner_is_learnt_only_with_the_interaction(setti
         )
 
     def trained(model):
-        rng, optimizer = np.random.default_rng(0), optax.adam(1e-2)
+        rng, optimizer = np.random.default_rng(0), optax.adam(1e-3)
 
         @jax.jit
         def step(params, state, batch):
@@ -180,7 +180,7 @@ def test_a_task_that_needs_the_partner_is_learnt_only_with_the_interaction(setti
             params, state = step(params, state, task(rng))
         return params
 
-    model = tiny.model(**settings, encoder_layers=1, decoder_layers=1, fusion_weight=1.0)
+    model = tiny.model(**settings, width=64, encoder_layers=1, decoder_layers=1, fusion_weight=1.0)
     apart, params = model.clone(fusion=None), trained(model)
     assert accuracy(model, params) > 0.95
     assert accuracy(apart, params) < 0.3

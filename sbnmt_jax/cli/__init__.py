@@ -29,6 +29,12 @@ class _Log(logging.Handler):
         tqdm.write(self.format(record), file=sys.stderr)
 
 
+def _report_unraisable(event: "sys.UnraisableHookArgs") -> None:
+    """After a damaged checkpoint, which is reported, orbax's other reads each end in this."""
+    if str(event.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(event)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Exits with 0 on success, 1 on bad input, 2 on bad flags, and 130 when stopped."""
     parser = argparse.ArgumentParser(
@@ -49,6 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     log = logging.getLogger("sbnmt_jax")
     log.handlers, log.propagate = [_Log()], False
     log.setLevel(logging.INFO)
+    sys.unraisablehook = _report_unraisable
     try:
         COMMANDS[arguments.command].run(arguments)
     except BrokenPipeError:
