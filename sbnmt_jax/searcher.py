@@ -129,4 +129,5 @@ class Searcher:
         if jax.default_backend() != "cpu":
             return _ACCELERATOR_CELLS // width // config.beam_size
         # A CPU pays for idle rows, but wide weights are worth reading for more rows at once.
-        return min(self._model.config.width * 12 // width, 256) // config.beam_size
+        hypotheses = self._model.config.width * 8 // (1 << (width - 1).bit_length())
+        return min(max(hypotheses, 16), 256) // config.beam_size

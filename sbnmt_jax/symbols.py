@@ -1,4 +1,4 @@
-"""What models and search agree on: the reserved ids, to which no text encodes, and the time."""
+"""What models and search agree on: the reserved ids, the beam's shape, and the time."""
 
 import enum
 from typing import TYPE_CHECKING, NamedTuple
@@ -8,7 +8,7 @@ if TYPE_CHECKING:
 
 PAD = 0
 EOS = 1
-RESERVED = 4
+RESERVED = 4  # No text encodes to an id below this.
 
 
 class Direction(enum.IntEnum):
@@ -25,6 +25,11 @@ class Direction(enum.IntEnum):
 L2R, R2L = Direction.L2R, Direction.R2L
 
 Directions = tuple[Direction, ...]
+
+
+class Beam(NamedTuple):
+    directions: int
+    slots: int  # Of each direction.
 
 
 class Time(NamedTuple):

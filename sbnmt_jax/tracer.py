@@ -41,7 +41,7 @@ class Path(NamedTuple):
 
 class _Moment(NamedTuple):
     tokens: Int[Any, "directions slots steps"]  # Before the step.
-    seen: dict[str, Any]  # By slot: each kind of weights, and the partners.
+    seen: dict[str, Any]  # By direction and slot: each kind of weights, and the partners.
 
 
 def trace(blueprint: Blueprint, params: Params, source: Sequence[int]) -> list[Path]:
@@ -103,7 +103,7 @@ def _advance(
         layers = defaultdict(list)
         for path, (weights,) in flatten_dict(sown.get("attention", {})).items():
             if "draft_attention" not in path:
-                layers[path[-1]].append(weights.mean((1, 2)))
+                layers[path[-1]].append(weights.mean(2).reshape(*state.live.last.shape, -1))
         seen.update({name: jnp.stack(weights).mean(0) for name, weights in layers.items()})
         if "future" in seen:
             seen["partners"] = arguments[-1]
@@ -121,10 +121,12 @@ def _step(
     time: int,
 ) -> Step:
     seen, side, slots = moment.seen, directions.index(direction), moment.tokens.shape[1]
-    prefixes = moment.tokens[..., :time].reshape(len(directions) * slots, time).tolist()
-    slot = prefixes.index(tokens[:time], side * slots)  # Empty slots come last.
-    weights = {name: x[slot] for name, x in seen.items() if name != "partners"}
+    prefixes = moment.tokens[..., :time].tolist()
+    slot = prefixes[side].index(tokens[:time])  # Empty slots come last.
+    weights = {name: x[side, slot] for name, x in seen.items() if name != "partners"}
     for name in weights.keys() - {"source"}:  # A path has one cell in each column of the cache.
-        weights[name] = weights[name].reshape(-1, len(prefixes)).sum(1)[: time + 1]
-    future = [directions[1 - side], *prefixes[seen["partners"][slot]]] if "future" in seen else []
+        weights[name] = weights[name].reshape(-1, slots).sum(1)[: time + 1]
+    future = []
+    if "future" in seen:
+        future = [directions[1 - side], *prefixes[1 - side][seen["partners"][side, slot]]]
     return Step([direction, *tokens[:time]], future, tokens[time], weights)

@@ -11,7 +11,7 @@ from sbnmt_jax.models import fusion
 from sbnmt_jax.models.attention import Memory, attend, sb_attend
 from sbnmt_jax.models.dropout import dropout
 from sbnmt_jax.searcher import decoder_of
-from sbnmt_jax.symbols import EOS, PAD, Time
+from sbnmt_jax.symbols import EOS, PAD, Beam, Time
 from sbnmt_jax.training.loss import cross_entropy
 from tests import oracle, tiny
 
@@ -85,13 +85,13 @@ def test_cached_steps_equal_teacher_forcing(settings):
     model, (_, batch) = tiny.model(**settings), equal_streams()
     params, streams = tiny.random_params(model), 1 if "abd" in settings else 2
     decoder = decoder_of(model, params)
-    state = jax.jit(decoder.start, static_argnums=(1, 2))(batch.source, streams, 6)
-    step, partners = jax.jit(decoder.step), np.tile([1, 0], (3, 1)) if streams == 2 else None
+    state = jax.jit(decoder.start, static_argnums=(1, 2))(batch.source, Beam(streams, 1), 6)
+    step, partners = jax.jit(decoder.step), np.zeros((3, 2, 1), int) if streams == 2 else None
     forced = tiny.logits(model, params, batch)
     for t in range(6):
         time = Time(np.full(len(batch.source), t), (t + 4) % 6)  # Round the end of the ring.
-        logits, state = step(state, batch.inputs[:, :streams, t], time, partners)
-        assert_allclose(logits, forced[:, :streams, t], atol=1e-4)
+        logits, state = step(state, batch.inputs[:, :streams, t, None], time, partners)
+        assert_allclose(logits[:, :, 0], forced[:, :streams, t], atol=1e-4)
 
 
 @over({name: ALL[name] for name in [*SB, "fixed context", "gru, additive, gate", "abd"]})
@@ -198,7 +198,7 @@ def test_abd_drafts_greedily_and_its_forward_decoder_reads_the_draft():
     params["embedding"][EOS] *= 3
     backward = params | {"decoder": params["backward"]}
     backward |= {f"bridge_{i}": params[f"backward_bridge_{i}"] for i in range(2)}
-    cache = jax.jit(lambda: decoder_of(model, params).start(batch.source, 1, 1))()
+    cache = jax.jit(lambda: decoder_of(model, params).start(batch.source, Beam(1, 1), 1))()
     for row, source in enumerate(sources):
         slow, token, states = oracle.model(backward, model.config, None, source), oracle.R2L, []
         pasts = [slow.empty]

@@ -11,15 +11,16 @@ from jaxtyping import Array, Bool, Float, Int
 from sbnmt_jax.models import masks
 from sbnmt_jax.models.interface import Batch, Readout
 from sbnmt_jax.models.layers import Project, States
-from sbnmt_jax.models.masks import Slots
 from sbnmt_jax.models.transformer import Cache, Source, Stack, Transformer, project
-from sbnmt_jax.symbols import EOS, PAD, R2L, Time
+from sbnmt_jax.symbols import EOS, PAD, R2L, Beam, Time
+
+Sentences = Int[Array, "rows sentences"]  # A number for each sentence of a packed row.
 
 
 class _Draft(NamedTuple):
     time: Int[Array, ""]
     cache: Cache
-    tokens: Slots
+    tokens: Sentences
     writing: Bool[Array, "rows sentences"]
     states: Float[Array, "rows steps sentences width"]
     segments: Int[Array, "rows steps sentences"]
@@ -48,24 +49,24 @@ class Asynchronous(Transformer):
         forward = self._force(self.decoder, batch.inputs[:, :1], batch.segments, sources)
         return self.readout(jnp.concatenate([forward, backward], axis=1))
 
-    def start(self, source: Int[Array, "batch source_time"], beam: int, steps: int) -> Cache:
+    def start(self, source: Int[Array, "batch source_time"], beam: Beam, steps: int) -> Cache:
         segments = (source != PAD).astype(jnp.int32)
         encoded = self._encode(source, segments)
         backward = project(self.backward_bridge, encoded, segments)
         sources = self._sources(encoded, backward, segments[:, :1])
-        return self._empty_cache(sources, jnp.ones((len(source), beam), int), steps)
+        return self._empty_cache(sources, jnp.ones((len(source), *beam), int), steps)
 
-    def backward_start(self, source: Source, sentences: Slots, steps: int) -> Cache:
-        return self._empty_cache([source], sentences, steps)
+    def backward_start(self, source: Source, sentences: Sentences, steps: int) -> Cache:
+        return self._empty_cache([source], sentences[:, None], steps)
 
     def backward_step(
-        self, cache: Cache, tokens: Slots, time: Int[Array, ""]
+        self, cache: Cache, tokens: Sentences, time: Int[Array, ""]
     ) -> tuple[Readout, Cache]:
         now = Time(jnp.full(len(tokens), time), time)
-        x, cache = self._step(self.backward, cache, tokens, now, None)
+        x, cache = self._step(self.backward, cache, tokens[:, None], now, None)
         return self.readout(x[:, 0]), cache
 
-    def _sources(self, encoded: States, backward: Source, sentences: Slots) -> list[Source]:
+    def _sources(self, encoded: States, backward: Source, sentences: Sentences) -> list[Source]:
         """What the forward decoder reads. The draft is made without dropout or gradient."""
         variables, source = jax.lax.stop_gradient((self.variables, backward))
         apply = functools.partial(self.clone(parent=None).apply, variables)
@@ -77,7 +78,7 @@ class Asynchronous(Transformer):
 
 
 def greedy_draft(
-    apply: Callable[..., Any], source: Source, sentences: Slots
+    apply: Callable[..., Any], source: Source, sentences: Sentences
 ) -> tuple[States, Int[Array, "rows cells"]]:
     """The backward decoder's greedy states, and the segment to which each belongs.
 
@@ -115,5 +116,5 @@ def greedy_draft(
     segments = draft.segments.reshape(rows, -1)
     used = jnp.argsort(segments == 0)[:, : steps + (slots - 1) * draft_limit(0)]
     states = draft.states.reshape(rows, steps * slots, -1)
-    states, segments = masks.follow((states, segments), used)
-    return states[:, None], segments
+    states, segments = masks.follow((states[:, None], segments[:, None]), used[:, None])
+    return states, segments[:, 0]

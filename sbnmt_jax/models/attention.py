@@ -43,7 +43,10 @@ def additive(vector: Float[Array, " depth"]) -> Score:
 
 def attend(queries: Heads, memory: Memory, score: Score = scaled_dot) -> Attended:
     """softmax(score(q, K))·V over the visible cells; zero for a query that sees none."""
-    return _read(score(queries, memory.keys), memory)
+    visible, dtype = memory.visible[..., None, :, :], memory.values.dtype
+    weights = jax.nn.softmax(jnp.where(visible, score(queries, memory.keys), -1e30))
+    values = matmul(weights.astype(dtype), memory.values, dtype)
+    return Attended(jnp.where(visible.any(-1, keepdims=True), values, 0), weights)
 
 
 def sb_attend(
@@ -51,23 +54,16 @@ def sb_attend(
 ) -> tuple[Attended, Attended]:
     """A stream's history, from its own past, and its future, from its partner's past.
 
-    Each group's values are read once, for its own queries and for those of the other group.
+    Each group's cells are read once, for its own queries and for those of the other group.
     """
     visible = jnp.concatenate([own.visible, swapped(partner_visible)], axis=-2)
-    scores = jnp.concatenate([scaled_dot(q, own.keys) for q in (queries, swapped(queries))], -2)
-    both, count = _read(scores, own._replace(visible=visible)), queries.shape[-2]
+    asking = jnp.concatenate([queries, swapped(queries)], axis=-2)
+    both, count = attend(asking, own._replace(visible=visible)), queries.shape[-2]
     history = Attended(*(x[..., :count, :] for x in both))
     future = Attended(*(swapped(x[..., count:, :]) for x in both))
     return history, future
 
 
 def swapped(x: Array) -> Array:
-    """Exchanges the two streams. Search has a single group, in which only the masks differ."""
+    """Exchanges the two streams."""
     return jnp.flip(x, axis=1)
-
-
-def _read(scores: Scores, memory: Memory) -> Attended:
-    visible, dtype = memory.visible[..., None, :, :], memory.values.dtype
-    weights = jax.nn.softmax(jnp.where(visible, scores, -1e30))
-    values = matmul(weights.astype(dtype), memory.values, dtype)
-    return Attended(jnp.where(visible.any(-1, keepdims=True), values, 0), weights)

@@ -8,10 +8,12 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from sbnmt_jax.config.schema import ModelConfig
 from sbnmt_jax.models.fusion import Fusion
+from sbnmt_jax.models.masks import Slots
 from sbnmt_jax.models.products import Packed, Table, look_up, product, weight
-from sbnmt_jax.symbols import Time
+from sbnmt_jax.symbols import Beam, Time
 
 Params = dict[str, Any]  # Nested, with arrays as leaves.
+Logits = Float[Array, "batch directions slots vocab"]
 
 
 class Batch(NamedTuple):
@@ -69,24 +71,23 @@ class Model(nn.Module):
     def __call__(self, batch: Batch) -> Readout:
         raise NotImplementedError
 
-    def start(self, source: Int[Array, "batch source_time"], beam: int, steps: int) -> Any:
-        """The state from which `beam` hypotheses a sentence can take `steps` steps.
+    def start(self, source: Int[Array, "batch source_time"], beam: Beam, steps: int) -> Any:
+        """The state from which each sentence's hypotheses can take `steps` steps.
 
         Each of its arrays has the batch as its first axis, so that search can replace a row.
         """
         raise NotImplementedError
 
     def step(
-        self,
-        state: Any,
-        tokens: Int[Array, "batch beam"],
-        time: Time,
-        partners: Int[Array, "batch beam"] | None,
-    ) -> tuple[Float[Array, "batch beam vocab"], Any]:
-        """Feeds each hypothesis a token, and returns logits for its next one."""
+        self, state: Any, tokens: Slots, time: Time, partners: Slots | None
+    ) -> tuple[Logits, Any]:
+        """Feeds each hypothesis a token, and returns logits for its next one.
+
+        A partner is a slot of the other direction.
+        """
         raise NotImplementedError
 
-    def reorder(self, state: Any, parents: Int[Array, "batch beam"]) -> Any:
+    def reorder(self, state: Any, parents: Slots) -> Any:
         """Makes each slot continue the hypothesis that was in its parent's slot."""
         raise NotImplementedError
 

@@ -1,8 +1,7 @@
 """The Transformer's encoder and decoder layers.
 
 Activations are `[batch, groups, queries, width]`, and self-attention stays within a group.
-Under teacher forcing a group is a stream and its queries are positions. In search there is one
-group, and its queries are the hypotheses of the beam.
+A group is a stream. Its queries are positions under teacher forcing, and hypotheses in search.
 """
 
 from collections.abc import Sequence

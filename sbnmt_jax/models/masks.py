@@ -1,7 +1,8 @@
 """Who sees what: in packed rows under teacher forcing, and in the cache during search.
 
-In the cache, slot s writes cell `column * beam + s`, and no cell ever moves. A hypothesis
-is the set of cells on its path, so following a parent or a partner gathers a small mask alone.
+Each direction has a cache, in which slot s writes cell `column * slots + s`, and no cell ever
+moves. A hypothesis is the set of cells on its path, so following a parent or a partner gathers a
+small mask alone.
 """
 
 from typing import NamedTuple
@@ -10,18 +11,18 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, PyTree
 
-from sbnmt_jax.symbols import PAD
+from sbnmt_jax.symbols import PAD, Beam
 
 Mask = Bool[Array, "batch groups queries cells"]
-Paths = Bool[Array, "batch beam cells"]
-Slots = Int[Array, "batch beam"]
+Paths = Bool[Array, "batch directions slots cells"]
+Slots = Int[Array, "batch directions slots"]
 
 
 class View(NamedTuple):
     """The cells that each query sees, the same in every layer."""
 
     own: Mask
-    partner: Mask | None = None
+    partner: Mask | None = None  # Of the other group's cells.
     sources: tuple[Bool[Array, "batch 1 all_queries source_time"], ...] = ()
     write_at: Int[Array, ""] | int = 0  # The first cache cell of this search step.
 
@@ -60,17 +61,22 @@ def teacher_forced(
     return View(own, jnp.flip(own, 1) if streams == 2 else None, sources)
 
 
+def no_paths(batch: int, beam: Beam, steps: int) -> Paths:
+    return jnp.zeros((batch, *beam, steps * beam.slots), bool)
+
+
 def searching(paths: Paths, column: Int[Array, ""], partners: Slots | None) -> View:
-    """`own[:, 0]` is `paths`, each grown by the cell that its hypothesis writes at this step."""
-    _, beam, cells = paths.shape
-    paths |= jnp.arange(cells) == column * beam + jnp.arange(beam)[:, None]
-    partner = None if partners is None else follow(paths, partners)[:, None]
-    return View(paths[:, None], partner, write_at=column * beam)
+    """`own` is `paths`, each grown by the cell that its hypothesis writes at this step."""
+    slots, cells = paths.shape[2:]
+    paths |= jnp.arange(cells) == column * slots + jnp.arange(slots)[:, None]
+    partner = None if partners is None else follow(jnp.flip(paths, 1), partners)
+    return View(paths, partner, write_at=column * slots)
 
 
 def follow(by_slot: PyTree, slots: Slots) -> PyTree:
     """Gives each slot the entry of the slot that it names."""
-    return jax.tree.map(lambda x: jax.vmap(lambda row, i: row[i])(x, slots), by_slot)
+    take = jax.vmap(jax.vmap(lambda entries, named: entries[named]))
+    return jax.tree.map(lambda x: take(x, slots), by_slot)
 
 
 def remember(cache: Array, cells: Array, view: View, axis: int) -> Array:

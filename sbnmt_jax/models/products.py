@@ -15,7 +15,7 @@ Left = Float[Array, "*batch m k"]
 Right = Float[Array, "*batch k n"]
 Result = Float[Array, "*batch m n"]
 
-_FEW = 16  # Positions. Below this, reading the weights takes longer than multiplying by them.
+_FEW = 32  # Positions. Up to this, copying the weights costs more than transposing the result.
 
 
 class Packed(NamedTuple):
@@ -59,7 +59,7 @@ def product(x: Inputs, kernel: Kernel | Packed, dtype: jnp.dtype) -> Outputs:
             "pi,oi->po", whole, kernel.rows, precision="default", preferred_element_type=jnp.int32
         )
         y = sums * scales * kernel.scales.T
-    elif _on_cpu() and len(flat) < _FEW and x.dtype == jnp.float32:
+    elif _on_cpu() and len(flat) <= _FEW and x.dtype == jnp.float32:
         # XLA copies the right factor before it starts, so that should be the small one.
         y = jax.lax.optimization_barrier(matmul(kernel.rows, flat.T, dtype)).T
     else:
@@ -93,7 +93,11 @@ def _cpu_matmul(a: Left, b: Right) -> Result:
 def _gradients(factors: tuple[Left, Right], change: Result) -> tuple[Left, Right]:
     a, b = factors
     change, keep = change.astype(a.dtype), jax.lax.optimization_barrier
-    return matmul(change, b.mT, a.dtype), keep(matmul(keep(a.mT), change, b.dtype))
+    if a.shape[-1] <= change.shape[-1]:  # Transposing is slow, so the smaller one is chosen.
+        of_b = keep(matmul(keep(a.mT), change, b.dtype))
+    else:
+        of_b = keep(matmul(keep(change.mT), a, b.dtype)).mT
+    return matmul(change, b.mT, a.dtype), of_b
 
 
 _cpu_matmul.defvjp(lambda a, b: (_cpu_matmul(a, b), (a, b)), _gradients)

@@ -7,6 +7,7 @@ answer. So no attention lies inside a recurrence, and each layer is one `lax.sca
 from typing import NamedTuple
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
@@ -16,12 +17,12 @@ from sbnmt_jax.models.attention import Memory, attend, swapped
 from sbnmt_jax.models.cells import CELLS, Carry, Recurrence
 from sbnmt_jax.models.dropout import dropout
 from sbnmt_jax.models.fusion import Fusion
-from sbnmt_jax.models.interface import Batch, Model, Readout
+from sbnmt_jax.models.interface import Batch, Logits, Model, Readout
 from sbnmt_jax.models.layers import KeysValues, States, dense, layer_norm, shown
 from sbnmt_jax.models.masks import Paths, Slots, View
 from sbnmt_jax.models.precision import compute_dtype
 from sbnmt_jax.models.products import Table
-from sbnmt_jax.symbols import PAD, Time
+from sbnmt_jax.symbols import PAD, Beam, Time
 
 Cells = Float[Array, "batch groups 1 cells width"]  # As attention with a single head takes them.
 
@@ -90,8 +91,9 @@ class Decoder(nn.Module):
         x = recur(0, x, context) if config.attention == "none" else recur(0, x)
         cells = x[:, :, None] if cache is None else masks.remember(cache, x[:, :, None], view, -2)
         if self.fusion is not None and view.partner is not None:
-            partner = Memory(swapped(cells).mT, swapped(cells), view.partner)
-            future = shown(self, "future", attend(x[:, :, None], partner))
+            # The queries change sides, since the cells may be a whole cache.
+            read = attend(swapped(x)[:, :, None], Memory(cells.mT, cells, swapped(view.partner)))
+            future = shown(self, "future", jax.tree.map(swapped, read))
             future = dropout(self, future, config.future_dropout)
             x = self.fusion(x[:, :, None], future, config.fusion_weight)[:, :, 0]
         if config.attention != "none":
@@ -113,7 +115,7 @@ class Decoder(nn.Module):
 
 
 class State(NamedTuple):
-    carries: list[Carry]  # Each array is [batch, beam, width].
+    carries: list[Carry]  # Each array is [batch, directions, slots, width].
     cells: Cells | None  # The bottom layer's outputs so far, kept only for a partner to read.
     paths: Paths
     source: KeysValues
@@ -135,15 +137,16 @@ class Recurrent(Model):
         x, _, _ = self.decoder(x, view, source, summary, self._initial(summary), fresh, None)
         return self.readout(x)
 
-    def start(self, source: Int[Array, "batch source_time"], beam: int, steps: int) -> State:
+    def start(self, source: Int[Array, "batch source_time"], beam: Beam, steps: int) -> State:
         batch, real = len(source), source != PAD
         words = self._words(source[:, None], self.source_embedding)
-        memory, summary = self.encoder(words, real.astype(jnp.int32), jnp.ones((batch, beam), int))
-        cells = jnp.zeros((batch, 1, 1, steps * beam, self.config.width), words.dtype)
+        memory, summary = self.encoder(words, real.astype(jnp.int32), jnp.ones((batch, 1), int))
+        width = self.config.width
+        cells = jnp.zeros((batch, beam.directions, 1, steps * beam.slots, width), words.dtype)
         return State(
-            carries=self._initial(summary[:, 0]),
+            carries=self._initial(jnp.broadcast_to(summary, (batch, *beam, width))),
             cells=cells if self.fusion else None,
-            paths=jnp.zeros((batch, beam, steps * beam), bool),
+            paths=masks.no_paths(batch, beam, steps),
             source=memory,
             source_visible=real[:, None, None],
             summary=summary,
@@ -151,18 +154,15 @@ class Recurrent(Model):
 
     def step(
         self, state: State, tokens: Slots, time: Time, partners: Slots | None
-    ) -> tuple[Float[Array, "batch beam vocab"], State]:
+    ) -> tuple[Logits, State]:
         view = masks.searching(state.paths, time.column, partners)
         view = view._replace(sources=(state.source_visible,))
-        x = self._words(tokens[:, None], self.embedding)
-        initial = [tuple(part[:, None] for part in carry) for carry in state.carries]
+        x = self._words(tokens, self.embedding)
         x, carries, cells = self.decoder(
-            x, view, state.source, state.summary, initial, None, state.cells
+            x, view, state.source, state.summary, state.carries, None, state.cells
         )
-        return self.readout(x[:, 0]).logits(), state._replace(
-            carries=[tuple(part[:, 0] for part in carry) for carry in carries],
-            cells=cells if self.fusion else None,
-            paths=view.own[:, 0],
+        return self.readout(x).logits(), state._replace(
+            carries=carries, cells=cells if self.fusion else None, paths=view.own
         )
 
     def reorder(self, state: State, parents: Slots) -> State:

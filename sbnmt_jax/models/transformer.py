@@ -12,11 +12,11 @@ from sbnmt_jax.config.schema import ModelConfig
 from sbnmt_jax.models import masks
 from sbnmt_jax.models.dropout import dropout
 from sbnmt_jax.models.fusion import Fusion
-from sbnmt_jax.models.interface import Batch, Model, Readout
+from sbnmt_jax.models.interface import Batch, Logits, Model, Readout
 from sbnmt_jax.models.layers import KeysValues, Layer, Project, States, layer_norm
 from sbnmt_jax.models.masks import Paths, Slots, View
 from sbnmt_jax.models.precision import compute_dtype
-from sbnmt_jax.symbols import PAD, Time
+from sbnmt_jax.symbols import PAD, Beam, Time
 
 
 class Source(NamedTuple):
@@ -30,7 +30,7 @@ class Cache(NamedTuple):
     layers: list[KeysValues]
     paths: Paths
     sources: list[list[KeysValues]]
-    sources_visible: tuple[Bool[Array, "batch 1 beam source_time"], ...]
+    sources_visible: tuple[Bool[Array, "batch 1 hypotheses source_time"], ...]
 
 
 def sinusoids(length: int, width: int) -> Float[np.ndarray, "length width"]:
@@ -78,16 +78,16 @@ class Transformer(Model):
         source = project(self.bridge, encoded, batch.source_segments)
         return self.readout(self._force(self.decoder, batch.inputs, batch.segments, [source]))
 
-    def start(self, source: Int[Array, "batch source_time"], beam: int, steps: int) -> Cache:
+    def start(self, source: Int[Array, "batch source_time"], beam: Beam, steps: int) -> Cache:
         segments = (source != PAD).astype(jnp.int32)
         projected = project(self.bridge, self._encode(source, segments), segments)
-        return self._empty_cache([projected], jnp.ones((len(source), beam), int), steps)
+        return self._empty_cache([projected], jnp.ones((len(source), *beam), int), steps)
 
     def step(
         self, state: Cache, tokens: Slots, time: Time, partners: Slots | None
-    ) -> tuple[Float[Array, "batch beam vocab"], Cache]:
+    ) -> tuple[Logits, Cache]:
         x, state = self._step(self.decoder, state, tokens, time, partners)
-        return self.readout(x[:, 0]).logits(), state
+        return self.readout(x).logits(), state
 
     def reorder(self, state: Cache, parents: Slots) -> Cache:
         return state._replace(paths=masks.follow(state.paths, parents))
@@ -113,31 +113,27 @@ class Transformer(Model):
 
     def _empty_cache(self, sources: list[Source], sentences: Slots, steps: int) -> Cache:
         """`sentences` is the segment of the sources that each slot translates."""
-        config, (batch, beam) = self.config, sentences.shape
-        shape = (batch, 1, config.heads, steps * beam, config.width // config.heads)
+        config, batch, beam = self.config, len(sentences), Beam(*sentences.shape[1:])
+        depth, asking = config.width // config.heads, sentences.reshape(batch, -1)
+        shape = (batch, beam.directions, config.heads, steps * beam.slots, depth)
         empty = jnp.zeros(shape, compute_dtype(config))
         return Cache(
             layers=[KeysValues(empty.mT, empty)] * config.decoder_layers,
-            paths=jnp.zeros((batch, beam, steps * beam), bool),
+            paths=masks.no_paths(batch, beam, steps),
             sources=[source.layers for source in sources],
-            sources_visible=tuple(masks.same_sentence(sentences, s.segments) for s in sources),
+            sources_visible=tuple(masks.same_sentence(asking, s.segments) for s in sources),
         )
 
     def _step(
-        self,
-        decoder: Stack,
-        state: Cache,
-        tokens: Slots,
-        time: Time,
-        partners: Slots | None,
+        self, decoder: Stack, state: Cache, tokens: Slots, time: Time, partners: Slots | None
     ) -> tuple[States, Cache]:
         view = masks.searching(state.paths, time.column, partners)
         view = view._replace(sources=state.sources_visible)
-        _, beam, cells = state.paths.shape
-        words = self.embed(tokens[:, None], self.embedding)
-        x = self._placed(words, time.positions[:, None, None], cells // beam)
+        slots, cells = state.paths.shape[2:]
+        words = self.embed(tokens, self.embedding)
+        x = self._placed(words, time.positions[:, None, None], cells // slots)
         x, layers = decoder(x, view, state.sources, state.layers)
-        return x, state._replace(layers=layers, paths=view.own[:, 0])
+        return x, state._replace(layers=layers, paths=view.own)
 
     def _placed(self, words: States, positions: Int[Array, "..."], length: int) -> States:
         x = words + jnp.asarray(sinusoids(length, self.config.width))[positions]

@@ -15,14 +15,14 @@ from jaxtyping import Array, Bool, Float, Int
 
 from sbnmt_jax.search.strategies import LengthPenalty, Pairing, gnmt, pair_by_rank
 from sbnmt_jax.search.top_k import best_continuations
-from sbnmt_jax.symbols import EOS, PAD, R2L, Time
+from sbnmt_jax.symbols import EOS, PAD, R2L, Beam, Time
 
 
 class Decoder(NamedTuple):
     """All that search knows of a model. `models.interface.Model` describes the three."""
 
     start: Callable[..., Any]
-    step: Callable[..., tuple[Float[Array, "batch beam vocab"], Any]]
+    step: Callable[..., tuple[Float[Array, "batch directions slots vocab"], Any]]
     reorder: Callable[..., Any]
 
 
@@ -109,7 +109,7 @@ def begin(decoder: Decoder, sources: Sources, rules: Rules, search: Search, step
     batch, beam = len(sources.tokens), search.beam_size
     shape = (batch, len(rules.directions), beam // len(rules.directions))
     return State(
-        model=decoder.start(sources.tokens, beam, steps),
+        model=decoder.start(sources.tokens, Beam(*shape[1:]), steps),
         live=_Live(
             tokens=jnp.full((*shape, steps), PAD),
             last=jnp.broadcast_to(rules.directions[:, None], shape),
@@ -132,14 +132,9 @@ def advance(
 ) -> State:
     """Extends every live hypothesis by one token. `clock` counts the calls so far."""
     time, live = state.time, state.live
-    batch, directions, slots, steps = live.tokens.shape
-    first_slot = jnp.arange(directions)[:, None] * slots
-
-    partners = None
-    if directions == 2:
-        partners = _flat(search.pairing(live.log_probs) + jnp.flip(first_slot))
-    logits, model = decoder.step(state.model, _flat(live.last), Time(time, clock % steps), partners)
-    logits = logits.reshape(batch, directions, slots, -1)
+    _, directions, slots, steps = live.tokens.shape
+    partners = search.pairing(live.log_probs) if directions == 2 else None
+    logits, model = decoder.step(state.model, live.last, Time(time, clock % steps), partners)
 
     # At most `slots` candidates end here, so twice as many always refill the beam.
     log_probs, parents, tokens = best_continuations(
@@ -174,7 +169,7 @@ def advance(
     done = state.done | enough | (time >= state.limits)
     cut_short = ~done & (time + 1 == steps)
     finished = finished._replace(scores=jnp.where(cut_short[:, None], -jnp.inf, finished.scores))
-    model = decoder.reorder(model, _flat(parents + first_slot))
+    model = decoder.reorder(model, parents)
     return State(model, live, finished, time + 1, state.limits, done | cut_short)
 
 
