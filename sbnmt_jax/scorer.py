@@ -3,7 +3,6 @@
 With it on, each stream would read the rest of its own answer from its partner.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator
 
 import jax
@@ -14,10 +13,11 @@ from jaxtyping import Array, Float
 from sbnmt_jax import devices
 from sbnmt_jax.data.batches import NO_ROW, assemble
 from sbnmt_jax.data.examples import Examples
-from sbnmt_jax.data.packing import Rows
+from sbnmt_jax.data.packing import Lengths, Rows, pack
 from sbnmt_jax.data.store import Sentences
 from sbnmt_jax.model_folder import Blueprint
 from sbnmt_jax.models.interface import Batch, Model, Params, teacher_force
+from sbnmt_jax.models.precision import on_cpu
 from sbnmt_jax.searcher import Tokenised
 from sbnmt_jax.symbols import R2L, Direction
 
@@ -40,12 +40,11 @@ class Scorer:
 
     def __call__(self, sources: Tokenised, targets: Tokenised) -> list[LogProbs]:
         """In each direction that the model has. No sentence may be empty."""
-        spans = [max(len(s), len(t)) + 1 for s, t in zip(sources, targets, strict=True)]
         source, target = Sentences.of(sources), Sentences.of(targets)
         scored: list[LogProbs] = [{} for _ in sources]
         for member, params in self._members:
             examples = Examples(source, [[target] * len(member.directions)], member.directions)
-            for packed in _packed(spans):
+            for packed in _packed(*examples.lengths()):
                 for row, streams in self._rows(member, params, examples, packed):
                     column = 0
                     for i in packed.members[packed.starts[row] : packed.starts[row + 1]]:
@@ -58,8 +57,8 @@ class Scorer:
         self, member: Blueprint, params: Params, examples: Examples, packed: Rows
     ) -> Iterator[tuple[int, Float[np.ndarray, "streams time"]]]:
         model, count = member.model().clone(fusion=None), jax.local_device_count()
-        total, on_cpu = len(packed.starts) - 1, jax.default_backend() == "cpu"
-        most = (_CPU_POSITIONS if on_cpu else _ACCELERATOR_POSITIONS) // int(packed.size[1])
+        total = len(packed.starts) - 1
+        most = (_CPU_POSITIONS if on_cpu() else _ACCELERATOR_POSITIONS) // int(packed.size[1])
         at_once = devices.rows_for(total, -(-self._batch_size // count) or most) * count
 
         def run(first: int) -> Array:
@@ -71,17 +70,10 @@ class Scorer:
             yield from zip(range(first, total), np.asarray(scores), strict=False)
 
 
-def _packed(spans: list[int]) -> Iterator[Rows]:
+def _packed(source: Lengths, target: Lengths) -> Iterator[Rows]:
     """The pairs side by side in rows, whose widths are powers of two."""
-    by_width = defaultdict(list)
-    for i, span in enumerate(spans):
-        by_width[max(_NARROWEST, 1 << (span - 1).bit_length())].append(i)
-    for width, members in by_width.items():
-        starts, used = [0], 0
-        for at, i in enumerate(members):
-            if used + spans[i] > width or at - starts[-1] == _MOST_IN_A_ROW:
-                starts.append(at)
-                used = 0
-            used += spans[i]
-        size = [width, width, _MOST_IN_A_ROW]
-        yield Rows(np.array(members), np.array([*starts, len(members)]), np.array(size))
+    widths = 2 ** np.ceil(np.log2(np.maximum(source, target).clip(_NARROWEST))).astype(int)
+    for width in np.unique(widths).tolist():
+        chosen, size = np.flatnonzero(widths == width), (width, width, _MOST_IN_A_ROW)
+        rows = pack(source[chosen], target[chosen], np.random.default_rng(0), size)
+        yield rows._replace(members=chosen[rows.members])

@@ -17,6 +17,7 @@ from sbnmt_jax.config.custom import function_of
 from sbnmt_jax.config.schema import SearchConfig
 from sbnmt_jax.model_folder import Blueprint
 from sbnmt_jax.models.interface import Model, Params
+from sbnmt_jax.models.precision import on_cpu
 from sbnmt_jax.search import strategies
 from sbnmt_jax.search.beam import Decoder, Hypotheses, Rules, Search, Sources
 from sbnmt_jax.search.refill import search_queue
@@ -126,7 +127,7 @@ class Searcher:
         config = self._config
         if config.batch_size:
             return -(-config.batch_size // jax.local_device_count())
-        if jax.default_backend() != "cpu":
+        if not on_cpu():
             return _ACCELERATOR_CELLS // width // config.beam_size
         # A CPU pays for idle rows, but wide weights are worth reading for more rows at once.
         hypotheses = self._model.config.width * 8 // (1 << (width - 1).bit_length())

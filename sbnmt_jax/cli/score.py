@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--source", required=True, help="a text file")
     add("--target", required=True, help="its translations, line for line")
     shared.add_text_arguments(parser)
-    add("--batch_size", type=int, help="pairs scored at once")
+    add("--batch_size", type=int, help="rows scored at once, each of up to 8 pairs")
 
 
 def run(arguments: argparse.Namespace) -> None:

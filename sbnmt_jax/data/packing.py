@@ -10,6 +10,7 @@ from sbnmt_jax import files
 
 _STORED = np.dtype("<i4")
 Lengths = Int[np.ndarray, " examples"]
+Size = tuple[int, int, int]  # Source positions, target positions and most examples in a row.
 
 
 class Rows(NamedTuple):
@@ -17,7 +18,7 @@ class Rows(NamedTuple):
 
     members: Int[np.ndarray, " examples"]
     starts: Int[np.ndarray, " rows_and_one"]
-    size: Int[np.ndarray, "3"]  # Source positions, target positions and most examples in a row.
+    size: Int[np.ndarray, "3"]  # A `Size`.
 
     def save(self, folder: epath.Path) -> None:
         for name, array in self._asdict().items():
@@ -41,9 +42,11 @@ def row_size(source: Lengths, target: Lengths) -> tuple[int, int]:
     return source_size + -source_size % 8, target_size + -target_size % 8
 
 
-def pack(source: Lengths, target: Lengths, rng: np.random.Generator) -> Rows:
+def pack(
+    source: Lengths, target: Lengths, rng: np.random.Generator, fixed: Size | None = None
+) -> Rows:
     """Packs the histogram of lengths, so the cost barely grows with the corpus."""
-    size = row_size(source, target)
+    size = fixed or (*row_size(source, target), len(source))
     shapes = source.astype(np.int32) * (size[1] + 1) + target.astype(np.int32)
     shuffled = rng.permutation(len(shapes)).astype(np.int32)
     by_shape = shuffled[np.argsort(shapes[shuffled], kind="stable")]
@@ -60,14 +63,15 @@ def pack(source: Lengths, target: Lengths, rng: np.random.Generator) -> Rows:
         members.append(block.ravel())
         widths.append(np.full(repeats, len(pattern)))
     starts = np.concatenate([[0], np.cumsum(np.concatenate(widths))])
-    return Rows(np.concatenate(members), starts, np.array([*size, np.diff(starts).max()]))
+    size = fixed or (size[0], size[1], np.diff(starts).max())
+    return Rows(np.concatenate(members), starts, np.array(size))
 
 
 def _patterns(
     source: Int[np.ndarray, " shapes"],
     target: Int[np.ndarray, " shapes"],
     counts: Int[np.ndarray, " shapes"],
-    size: tuple[int, int],
+    size: Size,
 ) -> list[tuple[list[int], int]]:
     """Ways to fill a row, each with how often to repeat it, that use up `counts` exactly."""
     left = np.zeros((size[0] + 1, size[1] + 1), np.int64)
@@ -81,9 +85,9 @@ def _patterns(
     # Awkward shapes go first, while there is most choice of what to put beside them.
     for first in np.argsort(-np.maximum(source / size[0], target / size[1]), kind="stable"):
         while left[source[first], target[first]]:
-            row, room = [], size
+            row, room = [], size[:2]
             shape = (int(source[first]), int(target[first]))
-            while bulk[shape]:
+            while bulk[shape] and len(row) < size[2]:
                 row.append(shape)
                 left[shape] -= 1
                 bulk[shape] *= left[shape] > 0

@@ -8,9 +8,13 @@ import jax.numpy as jnp
 from sbnmt_jax.config.schema import ModelConfig
 
 
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
 def compute_dtype(config: ModelConfig) -> jnp.dtype:
     if config.dtype in ("auto", "int8"):
-        return jnp.dtype("float32" if jax.default_backend() == "cpu" else "bfloat16")
+        return jnp.dtype("float32" if on_cpu() else "bfloat16")
     return jnp.dtype(config.dtype)
 
 

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, Int8
 
+from sbnmt_jax.models.precision import on_cpu
+
 Inputs = Float[Array, "*positions inputs"]
 Outputs = Float[Array, "*positions outputs"]
 Kernel = Float[Array, "inputs outputs"]
@@ -59,7 +61,7 @@ def product(x: Inputs, kernel: Kernel | Packed, dtype: jnp.dtype) -> Outputs:
             "pi,oi->po", whole, kernel.rows, precision="default", preferred_element_type=jnp.int32
         )
         y = sums * scales * kernel.scales.T
-    elif _on_cpu() and len(flat) <= _FEW and x.dtype == jnp.float32:
+    elif on_cpu() and len(flat) <= _FEW and x.dtype == jnp.float32:
         # XLA copies the right factor before it starts, so that should be the small one.
         y = jax.lax.optimization_barrier(matmul(kernel.rows, flat.T, dtype)).T
     else:
@@ -69,13 +71,9 @@ def product(x: Inputs, kernel: Kernel | Packed, dtype: jnp.dtype) -> Outputs:
 
 def matmul(a: Left, b: Right, dtype: jnp.dtype) -> Result:
     """`a @ b` as `dtype`."""
-    if _on_cpu():
+    if on_cpu():
         return _cpu_matmul(a, b).astype(dtype)
     return jnp.matmul(a, b, preferred_element_type=dtype)
-
-
-def _on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
 
 
 def _quantised(x: Float[Array, "rows n"]) -> tuple[Int8[Array, "rows n"], Float[Array, "rows 1"]]:

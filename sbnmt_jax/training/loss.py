@@ -12,10 +12,10 @@ from sbnmt_jax.symbols import PAD
 Loss = Callable[[Readout, Int[Array, "rows streams time"]], Float[Array, ""]]
 
 
-def token_losses(
+def cross_entropy(
     readout: Readout, targets: Int[Array, "rows streams time"], smoothing: float = 0.0
-) -> Float[Array, "rows streams time"]:
-    """Label-smoothed cross-entropy at each position; 0 for padding.
+) -> Float[Array, ""]:
+    """Label-smoothed cross-entropy, summed over the targets of every stream that are not padding.
 
     Logits are linear in the embedding, so the smoothed label's logit needs no one-hot vector.
     """
@@ -24,11 +24,4 @@ def token_losses(
     table = jnp.asarray(readout.embedding, readout.states.dtype).astype(jnp.float32)
     label = (1 - smoothing) * table[targets.ravel()] + smoothing * table.mean(0)
     losses = jax.nn.logsumexp(flat.logits(), axis=-1) - (flat.states * label).sum(-1)
-    return jnp.where(targets != PAD, losses.reshape(targets.shape), 0)
-
-
-def cross_entropy(
-    readout: Readout, targets: Int[Array, "rows streams time"], smoothing: float = 0.0
-) -> Float[Array, ""]:
-    """Summed over the targets of every stream."""
-    return token_losses(readout, targets, smoothing).sum()
+    return jnp.where(targets.ravel() != PAD, losses, 0).sum()
