@@ -23,7 +23,10 @@ Job = TypeVar("Job")
 _WHOLE, _SPLIT = PartitionSpec(), PartitionSpec("sentences")
 
 # The kernels of `layers.Dense`. A fusion's own layers are Flax's, and stay as they are.
-_DENSE = re.compile(r"(query|output|forward/expand|(project|bridge_\d+)/(key|value))/kernel$")
+_DENSE = re.compile(
+    r"((_attention|decoder)/(query|output)|(project|bridge_\d+|encoder)/(key|value)"
+    r"|feed_forward/(expand|output))/kernel$"
+)
 
 
 def cache_compilations() -> None:

@@ -113,3 +113,14 @@ def test_packing_wastes_little():
     assert used[0].max() <= size[0]
     assert used[1].max() <= size[1]
     assert used[1].mean() > 0.95 * size[1]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rows_of_a_fixed_size_hold_everything_and_never_too_much(seed):
+    rng = np.random.default_rng(seed)
+    source, target = rng.geometric(0.3, (2, 500)).clip(1, 16)
+    members, starts, size = pack(source, target, rng, (16, 24, 3))
+    assert size.tolist() == [16, 24, 3]
+    assert sorted(members) == list(range(500))
+    for side, most in zip((source, target, np.ones(500)), size, strict=True):
+        assert np.add.reduceat(side[members], starts[:-1]).max() <= most

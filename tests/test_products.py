@@ -1,5 +1,6 @@
 """Products in each layout and precision, against NumPy, and the Transformer against CTranslate2."""
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +10,9 @@ from numpy.testing import assert_allclose
 import sbnmt_jax
 from sbnmt_jax import devices
 from sbnmt_jax.loading import open_model
-from sbnmt_jax.models.products import look_up, matmul, pack, product
+from sbnmt_jax.models.interface import teacher_force
+from sbnmt_jax.models.layers import Dense
+from sbnmt_jax.models.products import Packed, look_up, matmul, pack, product
 from sbnmt_jax.searcher import Searcher
 from tests import tiny
 
@@ -31,9 +34,10 @@ def test_a_packed_kernel_gives_the_product(dtype, error, positions):
     assert_allclose(rows / abs(kernel).max(0), kernel / abs(kernel).max(0), atol=error)
 
 
-def test_the_gradient_of_a_product_is_the_automatic_one():
+@pytest.mark.parametrize("outputs", [2, 5])
+def test_the_gradient_of_a_product_is_the_automatic_one(outputs):
     rng = np.random.default_rng(0)
-    factors = [np.float32(rng.normal(size=shape)) for shape in [(2, 3, 4), (2, 4, 5)]]
+    factors = [np.float32(rng.normal(size=shape)) for shape in [(2, 3, 4), (2, 4, outputs)]]
     found = jax.grad(lambda f: jnp.sin(matmul(*f, jnp.float32)).sum())(factors)
     expected = jax.grad(lambda f: jnp.sin(f[0] @ f[1]).sum())(factors)
     for a, b in zip(found, expected, strict=True):
@@ -46,6 +50,35 @@ def test_placed_weights_give_the_same_logits(settings):
     params, rng = tiny.random_params(model), np.random.default_rng(0)
     batch = tiny.batch(*(tiny.sentences(rng, 3) for _ in range(3)))
     placed = devices.place(devices.place(params, model.config), model.config)
+    assert_allclose(tiny.logits(model, placed, batch), tiny.logits(model, params, batch), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"architecture": "gru", "attention": "additive"}, {"abd": True}]
+)
+def test_placing_packs_the_kernel_of_every_dense_layer(settings):
+    model, packed = tiny.model(**settings), []
+    placed = devices.place(tiny.random_params(model), model.config)
+
+    def note(call, arguments, keywords, context):
+        if isinstance(context.module, Dense):
+            packed.append(isinstance(context.module.get_variable("params", "kernel"), Packed))
+        return call(*arguments, **keywords)
+
+    with nn.intercept_methods(note):
+        jax.eval_shape(lambda: teacher_force(model, placed, tiny.batch([[4]], [[5]], [[5]])))
+    assert set(packed) == {True}
+
+
+def test_a_fusions_own_layers_may_be_named_as_ours_are():
+    class Mix(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return nn.Dense(x.shape[-1], name="output")(nn.Dense(4, name="query")(x))
+
+    model = tiny.model().clone(fusion=lambda history, future, _: history + Mix()(future))
+    params, batch = tiny.random_params(model), tiny.batch([[4]], [[5]], [[6]])
+    placed = devices.place(params, model.config)
     assert_allclose(tiny.logits(model, placed, batch), tiny.logits(model, params, batch), atol=1e-4)
 
 

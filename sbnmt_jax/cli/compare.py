@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING
 from sbnmt_jax import config as configs
 from sbnmt_jax.cli import shared
 from sbnmt_jax.config.checks import check_beam
-from sbnmt_jax.config.schema import DataConfig
+from sbnmt_jax.config.schema import Config, DataConfig
 from sbnmt_jax.errors import UserError
 
 if TYPE_CHECKING:
     from sbnmt_jax.data.corpus import TestSet
+    from sbnmt_jax.model_folder import Blueprint
     from sbnmt_jax.reports.systems import Member
 
 log = logging.getLogger(__name__)
@@ -39,7 +40,6 @@ def run(arguments: argparse.Namespace) -> None:
     from sbnmt_jax.reports import comparison, report, table
     from sbnmt_jax.reports.systems import systems_of
     from sbnmt_jax.reports.trials import Trial, by_variant, trials_of
-    from sbnmt_jax.searcher import search_of
 
     output, systems = files.locate(arguments.output), systems_of(arguments.systems)
     if output.exists() and not output.is_dir():
@@ -53,14 +53,7 @@ def run(arguments: argparse.Namespace) -> None:
     for member in (m for m in members if m.is_model):
         if not test.sources:
             raise UserError(f"Give --source, for {member.location} to translate.")
-        blueprint = loading.open_model(*member)[0]
-        given = {
-            k: f for c in own_functions for k, f in loading.functions_from(c, blueprint).items()
-        }
-        blueprints[member] = blueprint = loading.adjusted(blueprint, **given)
-        blueprint.model(), search_of(blueprint)
-        for size in arguments.beam_sizes if blueprint.system != "rerank" else ():
-            check_beam("Each of --beam_sizes", size, len(blueprint.search_directions))
+        blueprints[member] = _checked(member, own_functions, arguments.beam_sizes)
     devices.cache_compilations()
     cpu.split(max((b.config.train.cpu_devices for b in blueprints.values()), default=1))
 
@@ -79,6 +72,20 @@ def run(arguments: argparse.Namespace) -> None:
     report.write(found, output)
     print(table.as_text(found))
     log.info("sacreBLEU signature: %s\nThe report is %s.", found["signature"], output / report.HTML)
+
+
+def _checked(member: "Member", own_functions: list[Config], beam_sizes: list[int]) -> "Blueprint":
+    """The weights are read to find faults, and dropped so that one model is held at a time."""
+    from sbnmt_jax import loading
+    from sbnmt_jax.searcher import search_of
+
+    blueprint = loading.open_model(*member)[0]
+    given = {k: f for c in own_functions for k, f in loading.functions_from(c, blueprint).items()}
+    blueprint = loading.adjusted(blueprint, **given)
+    blueprint.model(), search_of(blueprint)  # Each refuses a function that was not given.
+    for size in beam_sizes if blueprint.system != "rerank" else ():
+        check_beam("Each of --beam_sizes", size, len(blueprint.search_directions))
+    return blueprint
 
 
 def _test_set(

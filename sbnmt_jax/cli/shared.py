@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from sbnmt_jax import config as configs
+from sbnmt_jax.config.reading import BOOLEANS
 from sbnmt_jax.config.schema import DataConfig
 from sbnmt_jax.errors import UserError
 
@@ -69,9 +70,9 @@ def load(arguments: argparse.Namespace, search_flags: Iterable[str]) -> "Transla
 
 
 def switch(text: str) -> bool:
-    if text.lower() not in ("true", "false"):
+    if text.lower() not in BOOLEANS:
         raise argparse.ArgumentTypeError(f"must be true or false, not {text!r}")
-    return text.lower() == "true"
+    return BOOLEANS[text.lower()]
 
 
 def protect_inputs(inputs: Iterable[str], output: str, flag: str = "--output") -> None:

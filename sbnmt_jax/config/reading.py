@@ -13,7 +13,7 @@ from sbnmt_jax.config.checks import flatten, freeze, nearest, unknown_key
 from sbnmt_jax.config.schema import Config
 from sbnmt_jax.errors import UserError
 
-_BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
+BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 
 
 def defaults() -> ConfigDict:
@@ -78,7 +78,7 @@ def override(config: ConfigDict, key: str, text: str) -> None:
 
 def _parse(text: str, default: Any) -> Any:
     if isinstance(default, bool):
-        return _BOOLEANS[text.lower()]
+        return BOOLEANS[text.lower()]
     if isinstance(default, tuple):
         return tuple(filter(None, (item.strip(" '\"") for item in text.strip("()[]").split(","))))
     return type(default)(text)

@@ -26,6 +26,7 @@ def compare(systems: dict[str, list[Trial]], test: TestSet, config: DataConfig) 
     baseline = next(iter(estimates.values()))
     measured = (test.sources, config.source) if test.sources else (references[0], config.target)
     groups = analyses.length_groups([len(words) for words in metrics.words(*measured)])
+    gold = metrics.words(references[0], config.target, config.lowercase_scores)
 
     rows = [
         {
@@ -44,7 +45,7 @@ def compare(systems: dict[str, list[Trial]], test: TestSet, config: DataConfig) 
                 label: fmean(seed.of(chosen) for seed in counts[name])
                 for label, chosen in groups.items()
             },
-            **_mean([_figures(trial, test, config) for trial in trials]),
+            **_mean([_figures(trial, test, gold, config) for trial in trials]),
         }
         for name, trials in systems.items()
     ]
@@ -58,11 +59,10 @@ def compare(systems: dict[str, list[Trial]], test: TestSet, config: DataConfig) 
     }
 
 
-def _figures(trial: Trial, test: TestSet, config: DataConfig) -> dict[str, Any]:
-    outputs, gold = (
-        metrics.words(lines, config.target, config.lowercase_scores)
-        for lines in (trial.outputs, test.references[0])
-    )
+def _figures(
+    trial: Trial, test: TestSet, gold: list[list[str]], config: DataConfig
+) -> dict[str, Any]:
+    outputs = metrics.words(trial.outputs, config.target, config.lowercase_scores)
     bleu = metrics.bleu_metric(config).corpus_score(trial.outputs, test.references)
     return trial.figures | {
         "bleu": bleu.score,
