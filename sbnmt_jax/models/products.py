@@ -17,8 +17,6 @@ Left = Float[Array, "*batch m k"]
 Right = Float[Array, "*batch k n"]
 Result = Float[Array, "*batch m n"]
 
-_FEW = 32  # Positions. Up to this, copying the weights costs more than transposing the result.
-
 
 class Packed(NamedTuple):
     """A kernel laid out for inference. In int8, each output has a scale of its own."""
@@ -61,7 +59,7 @@ def product(x: Inputs, kernel: Kernel | Packed, dtype: jnp.dtype) -> Outputs:
             "pi,oi->po", whole, kernel.rows, precision="default", preferred_element_type=jnp.int32
         )
         y = sums * scales * kernel.scales.T
-    elif on_cpu() and len(flat) <= _FEW and x.dtype == jnp.float32:
+    elif on_cpu() and x.dtype == jnp.float32 and _few(len(flat), *kernel.rows.shape):
         # XLA copies the right factor before it starts, so that should be the small one.
         y = jax.lax.optimization_barrier(matmul(kernel.rows, flat.T, dtype)).T
     else:
@@ -74,6 +72,11 @@ def matmul(a: Left, b: Right, dtype: jnp.dtype) -> Result:
     if on_cpu():
         return _cpu_matmul(a, b).astype(dtype)
     return jnp.matmul(a, b, preferred_element_type=dtype)
+
+
+def _few(positions: int, outputs: int, inputs: int) -> bool:
+    """Whether transposing the result, within the CPU's cache, costs less than copying a kernel."""
+    return 4 * positions <= inputs and positions * outputs <= 2**20
 
 
 def _quantised(x: Float[Array, "rows n"]) -> tuple[Int8[Array, "rows n"], Float[Array, "rows 1"]]:

@@ -14,18 +14,35 @@ def best_continuations(
 
     The k best tokens lie in the k blocks with the best maxima, so only those are ranked.
     """
-    *batch, slots, vocab = logits.shape
-    blocks = -(-vocab // BLOCK)
-    padding = [(0, 0)] * (logits.ndim - 1) + [(0, blocks * BLOCK - vocab)]
-    logits = jnp.pad(logits, padding, constant_values=-jnp.inf).reshape(*batch, -1, BLOCK)
-    offsets = jnp.repeat(offsets, blocks, axis=-1)
+    *batch, _, vocab = logits.shape
+    size = min(BLOCK, vocab)
+    maxima = _block_maxima(logits, size) + offsets[..., None]
+    flat = maxima.reshape(*batch, -1)
+    _, chosen = jax.lax.top_k(flat, min(k, flat.shape[-1]))
+    slots, blocks = jnp.divmod(
+        jnp.sort(chosen), maxima.shape[-1]
+    )  # In order, for the sake of ties.
 
-    _, chosen = jax.lax.top_k(logits.max(-1) + offsets, min(k, slots * blocks))
-    chosen = jnp.sort(chosen)  # Back in slot order, for the sake of ties.
-    candidates = jnp.take_along_axis(logits, chosen[..., None], axis=-2)
-    candidates += jnp.take_along_axis(offsets, chosen, axis=-1)[..., None]
-
+    # A short last block is read with the end of the one before it, which is then left out.
+    starts = jnp.minimum(blocks * size, vocab - size)
+    tokens = starts[..., None] + jnp.arange(size)
+    read = jnp.vectorize(
+        lambda rows, slot, start: jax.lax.dynamic_slice(rows, (slot, start), (1, size))[0],
+        signature="(s,v),(),()->(n)",
+    )
+    candidates = jnp.where(
+        tokens >= blocks[..., None] * size,
+        read(logits[..., None, :, :], slots, starts)
+        + jnp.take_along_axis(offsets, slots, axis=-1)[..., None],
+        -jnp.inf,
+    )
     values, index = jax.lax.top_k(candidates.reshape(*batch, -1), k)
-    block = jnp.take_along_axis(chosen, index // BLOCK, axis=-1)
-    tokens = jnp.minimum(block % blocks * BLOCK + index % BLOCK, vocab - 1)
-    return values, block // blocks, tokens
+    slot, start = (jnp.take_along_axis(x, index // size, axis=-1) for x in (slots, starts))
+    return values, slot, start + index % size
+
+
+def _block_maxima(x: Float[Array, "*batch vocab"], size: int) -> Float[Array, "*batch blocks"]:
+    """The last block may be short: padding it would copy all of `x`."""
+    whole, rest = jnp.split(x, [x.shape[-1] // size * size], axis=-1)
+    maxima = whole.reshape(*x.shape[:-1], -1, size).max(-1)
+    return jnp.append(maxima, rest.max(-1, keepdims=True), axis=-1) if rest.size else maxima
