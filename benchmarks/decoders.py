@@ -106,6 +106,8 @@ def theirs(case: Case, device: str, dtype: str, workers: int, batch: int) -> tup
     from benchmarks import ctranslate
 
     blueprint = blueprint_of(case, "l2r")
+    if not case.run:  # It takes no step for EOS at the limit, so a word makes up the 32 steps.
+        blueprint = blueprint.changed(search={"min_length": LENGTH, "max_length": LENGTH})
     peer = ctranslate.searcher(
         case.folder / "ct2",
         blueprint,

@@ -164,7 +164,9 @@ def test_an_empty_partner_slot_gives_way_to_the_best():
     assert strategies.pair_by_rank(scores).tolist() == [[[0, 1, 0], [0, 1, 2]]]
 
 
-@pytest.mark.parametrize(("slots", "vocab", "k"), [(1, 5, 2), (2, 200, 4), (4, 1024, 8)])
+@pytest.mark.parametrize(
+    ("slots", "vocab", "k"), [(1, 5, 2), (1, 65, 2), (2, 127, 4), (2, 200, 4), (4, 1024, 8)]
+)
 def test_two_level_top_k_equals_a_stable_sort(slots, vocab, k):
     rng = np.random.default_rng(0)
     logits = rng.integers(0, 60, (50, slots, vocab)).astype(np.float32)  # With many ties.

@@ -17,6 +17,8 @@ Left = Float[Array, "*batch m k"]
 Right = Float[Array, "*batch k n"]
 Result = Float[Array, "*batch m n"]
 
+_kept = jax.lax.optimization_barrier  # Without it, XLA rewrites a product back into its slow form.
+
 
 class Packed(NamedTuple):
     """A kernel laid out for inference. In int8, each output has a scale of its own."""
@@ -61,7 +63,7 @@ def product(x: Inputs, kernel: Kernel | Packed, dtype: jnp.dtype) -> Outputs:
         y = sums * scales * kernel.scales.T
     elif on_cpu() and x.dtype == jnp.float32 and _few(len(flat), *kernel.rows.shape):
         # XLA copies the right factor before it starts, so that should be the small one.
-        y = jax.lax.optimization_barrier(matmul(kernel.rows, flat.T, dtype)).T
+        y = _kept(matmul(kernel.rows, flat.T, dtype)).T
     else:
         y = matmul(flat, kernel.rows.T, dtype)
     return y.astype(dtype).reshape(*x.shape[:-1], -1)
@@ -93,11 +95,11 @@ def _cpu_matmul(a: Left, b: Right) -> Result:
 
 def _gradients(factors: tuple[Left, Right], change: Result) -> tuple[Left, Right]:
     a, b = factors
-    change, keep = change.astype(a.dtype), jax.lax.optimization_barrier
+    change = change.astype(a.dtype)
     if a.shape[-1] <= change.shape[-1]:  # Transposing is slow, so the smaller one is chosen.
-        of_b = keep(matmul(keep(a.mT), change, b.dtype))
+        of_b = _kept(matmul(_kept(a.mT), change, b.dtype))
     else:
-        of_b = keep(matmul(keep(change.mT), a, b.dtype)).mT
+        of_b = _kept(matmul(_kept(change.mT), a, b.dtype)).mT
     return matmul(change, b.mT, a.dtype), of_b
 
 
