@@ -130,5 +130,6 @@ class Searcher:
         if not on_cpu():
             return _ACCELERATOR_CELLS // width // config.beam_size
         # A CPU pays for idle rows, but wide weights are worth reading for more rows at once.
-        hypotheses = self._model.config.width * 8 // (1 << (width - 1).bit_length())
+        # Its kernels are fastest for multiples of 16.
+        hypotheses = self._model.config.width // (2 * width) * 16
         return min(max(hypotheses, 16), 256) // config.beam_size

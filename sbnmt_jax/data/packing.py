@@ -85,8 +85,8 @@ def _patterns(
     # Awkward shapes go first, while there is most choice of what to put beside them.
     for first in np.argsort(-np.maximum(source / size[0], target / size[1]), kind="stable"):
         while left[source[first], target[first]]:
-            row, room = [], size[:2]
-            shape = (int(source[first]), int(target[first]))
+            row: list[tuple[int, int]] = []
+            room, shape = size[:2], (int(source[first]), int(target[first]))
             while bulk[shape] and len(row) < size[2]:
                 row.append(shape)
                 left[shape] -= 1

@@ -19,23 +19,19 @@ def best_continuations(
     maxima = _block_maxima(logits, size) + offsets[..., None]
     flat = maxima.reshape(*batch, -1)
     _, chosen = jax.lax.top_k(flat, min(k, flat.shape[-1]))
-    slots, blocks = jnp.divmod(
-        jnp.sort(chosen), maxima.shape[-1]
-    )  # In order, for the sake of ties.
+    chosen = jnp.sort(chosen)  # Back in slot order, for the sake of ties.
+    slots, blocks = jnp.divmod(chosen, maxima.shape[-1])
 
     # A short last block is read with the end of the one before it, which is then left out.
     starts = jnp.minimum(blocks * size, vocab - size)
-    tokens = starts[..., None] + jnp.arange(size)
+    own = jnp.arange(size) >= (blocks * size - starts)[..., None]
     read = jnp.vectorize(
         lambda rows, slot, start: jax.lax.dynamic_slice(rows, (slot, start), (1, size))[0],
-        signature="(s,v),(),()->(n)",
+        signature="(slots,vocab),(),()->(size)",
     )
-    candidates = jnp.where(
-        tokens >= blocks[..., None] * size,
-        read(logits[..., None, :, :], slots, starts)
-        + jnp.take_along_axis(offsets, slots, axis=-1)[..., None],
-        -jnp.inf,
-    )
+    candidates = jnp.where(own, read(logits[..., None, :, :], slots, starts), -jnp.inf)
+    candidates += jnp.take_along_axis(offsets, slots, axis=-1)[..., None]
+
     values, index = jax.lax.top_k(candidates.reshape(*batch, -1), k)
     slot, start = (jnp.take_along_axis(x, index // size, axis=-1) for x in (slots, starts))
     return values, slot, start + index % size
