@@ -19,6 +19,7 @@ T = TypeVar("T")
 Work = Callable[[], object]
 
 CORES = len(os.sched_getaffinity(0))
+_LEAST_SECONDS = 2.0  # Of a repeat. One sentence alone would time the machine's noise.
 
 
 class Result(NamedTuple):
@@ -114,8 +115,15 @@ def _measure(
     prepare: Callable[..., tuple[Work, int]], settings: dict[str, Any], repeats: int
 ) -> tuple[list[float], float, float]:
     work, items = prepare(**settings)
-    first, *seconds = seconds_of(work, repeats)
-    return [items / s for s in seconds], first, _peak_megabytes()
+    (first,) = seconds_of(work, 0)
+    return [items * _calls_a_second(work) for _ in range(repeats)], first, _peak_megabytes()
+
+
+def _calls_a_second(work: Work) -> float:
+    seconds: list[float] = []
+    while sum(seconds) < _LEAST_SECONDS:
+        seconds += seconds_of(work, 0)
+    return len(seconds) / sum(seconds)
 
 
 def _peak_megabytes() -> float:
