@@ -1,5 +1,7 @@
 """Products in each layout and precision, against NumPy, and the Transformer against CTranslate2."""
 
+import re
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -10,9 +12,10 @@ from numpy.testing import assert_allclose
 import sbnmt_jax
 from sbnmt_jax import devices
 from sbnmt_jax.loading import open_model
-from sbnmt_jax.models.interface import teacher_force
+from sbnmt_jax.models.interface import Readout, teacher_force
 from sbnmt_jax.models.layers import Dense
-from sbnmt_jax.models.products import Packed, look_up, matmul, pack, product
+from sbnmt_jax.models.matmul import by_rows, matmul
+from sbnmt_jax.models.products import Packed, look_up, pack, product
 from sbnmt_jax.searcher import Searcher
 from tests import tiny
 
@@ -42,6 +45,27 @@ def test_the_gradient_of_a_product_is_the_automatic_one(outputs):
     expected = jax.grad(lambda f: jnp.sin(f[0] @ f[1]).sum())(factors)
     for a, b in zip(found, expected, strict=True):
         assert_allclose(a, b, atol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(2, 8, 5), (9, 4, 5), (9, 4, 3)])
+def test_the_gradient_of_a_product_by_rows_is_the_automatic_one(shape):
+    (m, k, n), rng = shape, np.random.default_rng(0)
+    factors = [np.float32(rng.normal(size=(rows, k))) for rows in (m, n)]
+    found = jax.grad(lambda f: jnp.sin(by_rows(*f, jnp.float32)).sum())(factors)
+    expected = jax.grad(lambda f: jnp.sin(f[0] @ f[1].T).sum())(factors)
+    for a, b in zip(found, expected, strict=True):
+        assert_allclose(a, b, atol=1e-5)
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="It reads the CPU compiler's output.")
+def test_the_compiler_leaves_bfloat16_products_and_their_gradients_narrow():
+    def loss(x, kernel, embedding):
+        return jnp.sin(Readout(product(x, kernel, x.dtype), embedding).logits()).sum()
+
+    factors = jnp.ones((256, 128), "bfloat16"), jnp.ones((128, 64)), jnp.ones((512, 64))
+    program = jax.jit(jax.grad(loss, (0, 1, 2))).lower(*factors).compile().as_text()
+    types = dict(re.findall(r"(%\S+) = (\w+)", program))
+    assert [types[left] for left in re.findall(r" dot\((%[^,]+)", program)] == ["bf16"] * 6
 
 
 @pytest.mark.parametrize("settings", [{"fuse": "gate"}, {"architecture": "gru"}, {"abd": True}])

@@ -37,8 +37,8 @@ class Readout(NamedTuple):
     embedding: Table
 
     def logits(self) -> Float[Array, "*positions vocab"]:
-        table = self.embedding
-        return product(self.states, table if isinstance(table, Packed) else table.T, jnp.float32)
+        table = self.embedding if isinstance(self.embedding, Packed) else Packed(self.embedding)
+        return product(self.states, table, jnp.float32)
 
 
 class Model(nn.Module):
