@@ -37,22 +37,16 @@ def test_a_packed_kernel_gives_the_product(dtype, error, positions):
     assert_allclose(rows / abs(kernel).max(0), kernel / abs(kernel).max(0), atol=error)
 
 
-@pytest.mark.parametrize("outputs", [2, 5])
-def test_the_gradient_of_a_product_is_the_automatic_one(outputs):
+@pytest.mark.parametrize(
+    ("ours", "plain", "shapes"),
+    [(matmul, jnp.matmul, [(2, 3, 4), (2, 4, n)]) for n in (2, 5)]
+    + [(by_rows, jnp.inner, [(m, k), (n, k)]) for m, k, n in [(2, 8, 5), (9, 4, 5), (9, 4, 3)]],
+)
+def test_the_gradient_of_a_product_is_the_automatic_one(ours, plain, shapes):
     rng = np.random.default_rng(0)
-    factors = [np.float32(rng.normal(size=shape)) for shape in [(2, 3, 4), (2, 4, outputs)]]
-    found = jax.grad(lambda f: jnp.sin(matmul(*f, jnp.float32)).sum())(factors)
-    expected = jax.grad(lambda f: jnp.sin(f[0] @ f[1]).sum())(factors)
-    for a, b in zip(found, expected, strict=True):
-        assert_allclose(a, b, atol=1e-5)
-
-
-@pytest.mark.parametrize("shape", [(2, 8, 5), (9, 4, 5), (9, 4, 3)])
-def test_the_gradient_of_a_product_by_rows_is_the_automatic_one(shape):
-    (m, k, n), rng = shape, np.random.default_rng(0)
-    factors = [np.float32(rng.normal(size=(rows, k))) for rows in (m, n)]
-    found = jax.grad(lambda f: jnp.sin(by_rows(*f, jnp.float32)).sum())(factors)
-    expected = jax.grad(lambda f: jnp.sin(f[0] @ f[1].T).sum())(factors)
+    factors = [np.float32(rng.normal(size=shape)) for shape in shapes]
+    found = jax.grad(lambda f: jnp.sin(ours(*f, jnp.float32)).sum())(factors)
+    expected = jax.grad(lambda f: jnp.sin(plain(*f)).sum())(factors)
     for a, b in zip(found, expected, strict=True):
         assert_allclose(a, b, atol=1e-5)
 

@@ -70,6 +70,7 @@ def _by_columns(a: Float[Array, "*batch k m"], b: Right) -> Result:
     """`a.mT @ b`. Transposing is slow, so it is done to the smaller factor."""
     if a.shape[-1] > b.shape[-1]:
         return _by_columns(b, a).mT
+    # Unless it is flattened, XLA still sees a transposed array, and widens bfloat16.
     written_out = _kept(a.mT.ravel()).reshape(a.mT.shape)
     return _kept(_dot(written_out, b, False))
 
