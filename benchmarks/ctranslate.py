@@ -57,7 +57,7 @@ def searcher(
             asynchronous=True,
             beam_size=search.beam_size,
             min_decoding_length=search.min_length,
-            max_decoding_length=limit_of(search, len(sources[0])),
+            max_decoding_length=limit_of(blueprint, len(sources[0])),
             suppress_sequences=banned,
         )
 

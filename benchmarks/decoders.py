@@ -3,10 +3,12 @@
 import dataclasses
 import itertools
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import safetensors.numpy
+from flax.traverse_util import unflatten_dict
 
 from benchmarks.race import CORES, Work
 from benchmarks.synthetic import LENGTH, VOCAB, Numbers, random_params
@@ -21,6 +23,11 @@ from sbnmt_jax.symbols import L2R, R2L, RESERVED
 from sbnmt_jax.translator import Translator
 
 _LONGEST = 255  # Real lines up to this are searched whole, by both sides.
+_AS_THE_PEER: dict[str, Any] = {
+    "loop_guard": False,
+    "split_sentences": False,
+    "copy_symbols": False,
+}
 
 
 class Case(NamedTuple):
@@ -34,12 +41,13 @@ class Case(NamedTuple):
 def blueprint_of(case: Case, stage: str) -> Blueprint:
     if case.run:
         blueprint = loading.open_model(case.run, "l2r" if stage == "l2r" else "sb")[0]
-        search = {"beam_size": 4, "rescore": stage == "rescored"}
+        search = _AS_THE_PEER | {"beam_size": 4, "rescore": stage == "rescored"}
         return blueprint.changed(data={"max_length": _LONGEST}, search=search)
     numbers, words = Numbers(), LENGTH - 1
     blueprint = Blueprint(Config(), Vocabulary(numbers, numbers), (L2R, R2L), "sb").changed(
         data={"max_length": words},
-        search={"min_length": words, "max_length": words, "batch_size": case.sentences},
+        search=_AS_THE_PEER
+        | {"min_length": words, "max_length": words, "batch_size": case.sentences},
     )
     return (
         blueprint
@@ -51,7 +59,7 @@ def blueprint_of(case: Case, stage: str) -> Blueprint:
 def weights_of(case: Case, stage: str) -> Params:
     if case.run:
         return loading.open_model(case.run, "l2r" if stage == "l2r" else "sb")[1]
-    return model_folder.load_weights(files.locate(case.folder))
+    return unflatten_dict(safetensors.numpy.load_file(case.folder / model_folder.WEIGHTS), sep=".")
 
 
 def lines_of(case: Case) -> list[str]:
@@ -72,7 +80,8 @@ def prepare(case: Case) -> None:
     if not case.folder.exists():
         blueprint = blueprint_of(case, "l2r")
         if not case.run:
-            model_folder.save_weights(files.locate(case.folder), random_params(blueprint.model()))
+            weights = model_folder.serialised(random_params(blueprint.model()))
+            files.write(files.locate(case.folder) / model_folder.WEIGHTS, weights)
         ctranslate.convert(weights_of(case, "l2r"), blueprint.config.model, case.folder / "ct2")
 
 
@@ -96,7 +105,7 @@ def ours(case: Case, stage: str, dtype: str, devices: int) -> tuple[Work, int]:
         raise SystemExit("CTranslate2 gets one GPU. Set CUDA_VISIBLE_DEVICES=0.")
     model = blueprint_of(case, stage).changed(model={"dtype": dtype}), weights_of(case, stage)
     if case.run:
-        translator, lines = Translator(*model), lines_of(case)
+        translator, lines = Translator(*model, quiet=True), lines_of(case)
         return lambda: translator.translate(lines), len(lines)
     searcher, sources = Searcher(*model), sources_of(case)
     return lambda: searcher(sources), len(sources)

@@ -15,6 +15,7 @@ class Numbers(Tokenizer):
 
     def __init__(self) -> None:
         self.size, self.blank = VOCAB, np.arange(VOCAB) < RESERVED
+        self.runs = np.zeros((VOCAB, 2), np.int32)
         self.banned = self.blank & (np.arange(VOCAB) != EOS)
 
 

@@ -1,10 +1,12 @@
 """How inference uses this host's devices: weights on each, and every batch shared between them."""
 
 import functools
+import logging
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
+import flax.errors
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,20 +14,26 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from sbnmt_jax import files
 from sbnmt_jax.config.schema import ModelConfig
-from sbnmt_jax.errors import out_of_memory
+from sbnmt_jax.errors import UserError, out_of_memory
 from sbnmt_jax.models.interface import Model, Params
 from sbnmt_jax.models.precision import compute_dtype, exact_products
 from sbnmt_jax.models.products import Packed, pack
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Job = TypeVar("Job")
 
 _WHOLE, _SPLIT = PartitionSpec(), PartitionSpec("sentences")
 
-# The kernels of `layers.Dense`. A fusion's own layers are Flax's, and stay as they are.
+# The embeddings and the kernels of `layers.Dense`, by their whole paths. A fusion's layers can
+# have none of these, since Flax refuses a name that is taken, and so they stay as they are.
+_MEMBER = "(l2r/|r2l/)?"
+_EMBEDDING = re.compile(f"{_MEMBER}(source_)?embedding")
+_QUERY = re.compile(f"{_MEMBER}decoder/query/kernel")  # Only additive attention takes this name.
 _DENSE = re.compile(
-    r"((_attention|decoder)/(query|output)|(project|bridge_\d+|encoder)/(key|value)"
-    r"|feed_forward/(expand|output))/kernel$"
+    rf"{_MEMBER}(\w+/layer_\d+/(\w+_attention/(query|output|project/(key|value))|feed_forward/\w+)"
+    r"|\w*bridge_\d+/\w+|encoder/key|decoder/output)/kernel"
 )
 
 
@@ -34,7 +42,8 @@ def cache_compilations() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         try:
             jax.config.update("jax_compilation_cache_dir", str(files.cache_folder("compiled")))
-        except OSError:  # A read-only home costs time, but is no reason to fail.
+        except UserError as error:  # A read-only home costs time, but is no reason to fail.
+            log.warning("%s Until then, every command compiles anew.", error)
             return
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
@@ -48,12 +57,20 @@ def place(params: Params, config: ModelConfig) -> Params:
         name = jax.tree_util.keystr(path, simple=True, separator="/")
         if isinstance(x, Packed) or x.ndim < 2:
             return x
-        if name.rpartition("/")[2] == "embedding":
+        if _EMBEDDING.fullmatch(name):
             return pack(x.T, packed)
-        return pack(x, packed) if _DENSE.search(name) else x.astype(dtype)
+        is_dense = _DENSE.fullmatch(name) or (
+            config.attention == "additive" and _QUERY.fullmatch(name)
+        )
+        return pack(x, packed) if is_dense else x.astype(dtype)
 
     params = jax.tree.map_with_path(prepare, params, is_leaf=lambda x: isinstance(x, Packed))
-    return jax.device_put(params, NamedSharding(_mesh(), _WHOLE))
+    return on_each(params)
+
+
+def on_each(arrays: T) -> T:
+    """For what every call reads, which would otherwise be sent to the devices with each."""
+    return jax.device_put(arrays, NamedSharding(_mesh(), _WHOLE))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1), static_argnames=("steps", "rows"))
@@ -64,7 +81,10 @@ def sharded(
 
     def on_device(params: Params, share: Any, whole: Any) -> T:
         with exact_products(model.config):
-            return function(model, params, share, *whole, **sizes)
+            try:
+                return function(model, params, share, *whole, **sizes)
+            except (flax.errors.ScopeParamNotFoundError, flax.errors.ScopeParamShapeError) as error:
+                raise UserError(f"The weights do not fit this model or fusion: {error}") from error
 
     specs = (_WHOLE, _SPLIT, _WHOLE)
     run = jax.shard_map(on_device, mesh=_mesh(), in_specs=specs, out_specs=_SPLIT, check_vma=False)

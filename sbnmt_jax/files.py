@@ -26,10 +26,19 @@ def is_remote(path: epath.PathLike) -> bool:
     return "://" in os.fspath(path)
 
 
+def is_stream(name: str) -> bool:
+    """A device or a pipe, which can be neither read twice nor replaced."""
+    special = os.path.exists(name) and not (os.path.isfile(name) or os.path.isdir(name))
+    return special or name.startswith(("/dev/std", "/dev/fd/"))
+
+
 def locate(path: epath.PathLike) -> epath.Path:
     """The absolute form of a path that a user gave."""
     if not is_remote(path):
-        return epath.Path(pathlib.Path(path).expanduser().resolve())
+        given = pathlib.Path(os.path.expanduser(path))
+        # A link to a file keeps its own name, whose suffixes say what it holds.
+        kept = given.name if os.path.isfile(given) else ""
+        return epath.Path(os.path.realpath(given.parent if kept else given), kept)
     import fsspec
 
     # A cached listing would hide what other hosts and runs have written since.
@@ -37,10 +46,23 @@ def locate(path: epath.PathLike) -> epath.Path:
     return epath.Path(path)
 
 
+def is_same(one: str, other: str) -> bool:
+    """Whether two located paths are one file, or would be once written."""
+    if os.path.exists(one) and os.path.exists(other):
+        return os.path.isfile(one) and os.path.samefile(one, other)
+    return one == other and not is_stream(one)
+
+
 def cache_folder(name: str) -> epath.Path:
     """For what can be made again: downloads, compiled programs, copies from a bucket."""
     folder = locate(os.environ.get("SBNMT_CACHE") or platformdirs.user_cache_dir("sbnmt")) / name
-    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(
+            f"The cache folder {folder} cannot be made: {error.strerror}. "
+            "Set SBNMT_CACHE to a folder that you can write to."
+        ) from error
     return folder
 
 
@@ -60,6 +82,7 @@ def remove_partial(folder: epath.Path) -> None:
 @contextlib.contextmanager
 def replacing(path: epath.Path) -> Iterator[IO[bytes]]:
     """The file appears whole when the block ends. After a failure, what was there remains."""
+    path = path if is_remote(path) else epath.Path(os.path.realpath(path))  # A link stays a link.
     partial = _partial(path)
     try:
         with open(partial, "wb") as file:
@@ -67,13 +90,21 @@ def replacing(path: epath.Path) -> Iterator[IO[bytes]]:
             file.flush()
             os.fsync(file.fileno())
         if is_remote(path):
-            partial.copy(path, overwrite=True)  # An object appears only once it is uploaded.
+            _upload(partial, path)
         else:
             with contextlib.suppress(FileNotFoundError):
                 shutil.copymode(path, partial)
             partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _upload(local: epath.Path, path: epath.Path) -> None:
+    """Unlike a file opened in the bucket, which any exception closes and so makes the object."""
+    import fsspec
+
+    bucket, name = fsspec.url_to_fs(os.fspath(path))
+    bucket.put_file(os.fspath(local), name)
 
 
 @contextlib.contextmanager
@@ -155,7 +186,12 @@ def check_format(path: epath.Path, stored: object, newest: int) -> None:
         )
 
 
+def checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
 def digest(path: epath.Path) -> str:
+    """The `checksum` of a file of any size."""
     with path.open("rb") as file:
         hasher = hashlib.sha256()
         while block := file.read(1 << 22):
@@ -167,7 +203,7 @@ def mapped(path: epath.Path, dtype: np.dtype) -> np.ndarray:
     """A flat array mapped from its file. A bucket has no mmap, so its files are cached first."""
     if is_remote(path):
         stat = path.stat()
-        name = hashlib.sha256(f"{path} {stat.length} {stat.mtime}".encode()).hexdigest()
+        name = checksum(f"{path} {stat.length} {stat.mtime}".encode())
         cached = cache_folder("stores") / name
         if not cached.exists():
             copy(path, cached)

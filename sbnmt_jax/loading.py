@@ -7,15 +7,15 @@ from etils import epath
 from flax.traverse_util import unflatten_dict
 
 from sbnmt_jax import files, model_folder
-from sbnmt_jax.config import Config, flatten
-from sbnmt_jax.config.custom import Custom
+from sbnmt_jax.config import Config, flatten, freeze
+from sbnmt_jax.config.custom import Custom, is_same
 from sbnmt_jax.config.schema import DECODING_FUNCTIONS
 from sbnmt_jax.devices import cache_compilations
 from sbnmt_jax.errors import UserError
 from sbnmt_jax.model_folder import Blueprint
 from sbnmt_jax.models.fusion import Fusion
 from sbnmt_jax.models.interface import Params
-from sbnmt_jax.runs import workdir
+from sbnmt_jax.runs import cost, workdir
 from sbnmt_jax.training import CHECKPOINTS
 from sbnmt_jax.translator import Translator
 
@@ -50,7 +50,7 @@ def adjusted(
     changed = blueprint.changed(model=model, search=search)
     stored, given = flatten(blueprint.config), flatten(changed.config)
     for key in DECODING_FUNCTIONS:
-        if isinstance(stored[key], Custom) and given[key] != stored[key]:
+        if isinstance(stored[key], Custom) and not is_same(given[key], stored[key]):
             log.warning("%s is %s, but the model was made with %s.", key, given[key], stored[key])
     return changed
 
@@ -71,23 +71,51 @@ def export(folder: epath.PathLike, output: epath.PathLike, stage: str | None = N
     destination = files.locate(output)
     if destination.exists() and (not destination.is_dir() or files.children(destination)):
         raise UserError(f"{destination} is already in use. Choose a new folder for the model.")
-    blueprint, params = open_model(folder, stage)
+    model, blueprint, params = _open(folder, stage)
     with files.building(destination) as local:
-        blueprint.save(local)
-        model_folder.save_weights(local, params)
+        blueprint.save(local, params, cost=cost.of(model))
+
+
+def stored_config(folder: epath.PathLike) -> Config:
+    """Of a run or an exported model, without touching its weights or any device."""
+    path = files.locate(folder)
+    exported = _is_export(path)
+    return freeze(
+        (model_folder.read_description(path) if exported else workdir.read_run(path))["config"]
+    )
 
 
 def open_model(folder: epath.PathLike, stage: str | None = None) -> tuple[Blueprint, Params]:
-    path = files.locate(folder)
+    return _open(folder, stage)[1:]
+
+
+def _is_export(path: epath.Path) -> bool:
     if (path / model_folder.DESCRIPTION).exists():
-        if stage:
-            raise UserError(f"{path} is a single model, and has no stages to choose from.")
-        return Blueprint.load(path), model_folder.load_weights(path)
-    if not (path / workdir.RUN).exists():
-        raise UserError(
-            f"{path} is neither a run nor an exported model: it has no {workdir.RUN} or "
-            f"{model_folder.DESCRIPTION}."
-        )
+        return True
+    if (path / workdir.RUN).exists():
+        return False
+    raise UserError(
+        f"{path} is neither a run nor an exported model: it has no {workdir.RUN} or "
+        f"{model_folder.DESCRIPTION}."
+    )
+
+
+def _open(folder: epath.PathLike, stage: str | None) -> tuple[epath.Path, Blueprint, Params]:
+    path = files.locate(folder)
+    exported = _is_export(path)
+    if exported and stage:
+        raise UserError(f"{path} is a single model, and has no stages to choose from.")
+    model, blueprint, params = (
+        (path, Blueprint.load(path), model_folder.load_weights(path))
+        if exported
+        else _newest_model(path, stage)
+    )
+    model_folder.check_tokenizers(model, blueprint, params)
+    return model, blueprint, params
+
+
+def _newest_model(path: epath.Path, stage: str | None) -> tuple[epath.Path, Blueprint, Params]:
+    corpus = path / workdir.CORPUS
     names = workdir.read_run(path)["models"]
     if stage and stage not in names:
         raise UserError(f"{path} has no model named {stage}. It has {', '.join(names)}.")
@@ -97,11 +125,13 @@ def open_model(folder: epath.PathLike, stage: str | None = None) -> tuple[Bluepr
         if (model / model_folder.WEIGHTS).exists():
             if name != wanted[0]:
                 log.warning("The run is unfinished: using its finished stage %s.", name)
-            blueprint = Blueprint.load(model).changed(search=workdir.tuned_search(path, name))
-            return blueprint, model_folder.load_weights(model)
+            blueprint = Blueprint.load(model, corpus).changed(
+                search=workdir.tuned_search(path, name)
+            )
+            return model, blueprint, model_folder.load_weights(model)
         if checkpoint := _newest_checkpoint(path / name):
             log.warning("The run is unfinished: using step %d of stage %s.", checkpoint[0], name)
-            return Blueprint.load(model), checkpoint[1]
+            return model, Blueprint.load(model, corpus), checkpoint[1]
     raise UserError(f"{path} has no weights{f' for {stage}' if stage else ''} yet.")
 
 

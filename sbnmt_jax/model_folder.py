@@ -1,6 +1,7 @@
 """A trained model on disk: JSON, SentencePiece and safetensors, so that loading runs no code."""
 
 import dataclasses
+import functools
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -13,8 +14,10 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from sbnmt_jax import files
 from sbnmt_jax.config import Config, freeze
 from sbnmt_jax.config.custom import function_of
-from sbnmt_jax.config.schema import FILES, FOLDERS
-from sbnmt_jax.data.tokenizer import Vocabulary
+from sbnmt_jax.config.schema import FILES, FOLDERS, FROM_CORPUS, SearchConfig
+from sbnmt_jax.data import tokenizer
+from sbnmt_jax.data.profile import Profile
+from sbnmt_jax.data.tokenizer import Tokenizer, Vocabulary
 from sbnmt_jax.errors import UserError
 from sbnmt_jax.models import fusion
 from sbnmt_jax.models.asynchronous import Asynchronous
@@ -23,7 +26,8 @@ from sbnmt_jax.models.recurrent import Recurrent
 from sbnmt_jax.models.transformer import Transformer
 from sbnmt_jax.symbols import Direction, Directions
 
-FORMAT = 2
+FORMAT = 3
+FORMER_MAX_RATIO = 2.0  # The default in formats 1 and 2.
 DESCRIPTION = "model.json"
 WEIGHTS = "weights.safetensors"
 
@@ -43,6 +47,12 @@ class Blueprint:
     vocabulary: Vocabulary
     directions: Directions
     system: System
+    profile: Profile = Profile()
+
+    @functools.cached_property
+    def search(self) -> SearchConfig:
+        """The search settings, with what they leave to the corpus decided."""
+        return self.profile.settled(self.config.search)
 
     @property
     def search_directions(self) -> Directions:
@@ -79,45 +89,112 @@ class Blueprint:
             config[section] |= changes
         return dataclasses.replace(self, config=freeze(config))
 
-    def save(self, folder: epath.Path) -> None:
+    def save(self, folder: epath.Path, params: Params | None = None, **facts: Any) -> None:
+        """The weights come last, so a folder that has them is whole."""
+        if type(self) is not Blueprint or any(type(t) is not Tokenizer for t in self.vocabulary):
+            raise UserError(
+                "A subclass of Blueprint or Tokenizer cannot be stored, so decoding would build "
+                "another model than the one trained. Change the model through the config."
+            )
         config = dataclasses.asdict(self.config)
         # A model gets passed around, and the paths of its maker's machine should not.
         for key in (*FILES, *FOLDERS):
             section, _, name = key.rpartition(".")
             (config[section] if section else config)[name] = ""
-        self.vocabulary.save(folder)
+        weights = {} if params is None else {WEIGHTS: serialised(params)}
+        contents = self.vocabulary.contents() | weights
         description = {
             "format": FORMAT,
             "directions": [direction.label for direction in self.directions],
             "system": self.system,
             "config": config,
+            "profile": vars(self.profile),
+            "checksums": {name: files.checksum(content) for name, content in contents.items()},
+            **facts,
         }
+        self.vocabulary.save(folder)
         files.write_json(folder / DESCRIPTION, description)
+        if weights:
+            files.write(folder / WEIGHTS, weights[WEIGHTS])
 
     @classmethod
-    def load(cls, folder: epath.Path) -> Self:
-        path = folder / DESCRIPTION
+    def load(cls, folder: epath.Path, corpus: epath.Path | None = None) -> Self:
+        """`corpus` holds its tokenised pairs, which give a model of format 1 or 2 its profile."""
+        description = read_description(folder)
         try:
-            description = files.read_json(path)
-            files.check_format(path, description["format"], FORMAT)
             config = freeze(description["config"])
             directions = tuple(Direction[label.upper()] for label in description["directions"])
-            system = description["system"]
+            system, profile = description["system"], Profile(**description.get("profile", {}))
         except (KeyError, TypeError) as error:
-            raise UserError(f"{path} does not describe an sbnmt model ({error!r}).") from error
-        return cls(config, Vocabulary.load(folder, config.vocab.shared), directions, system)
+            raise _no_description(folder, error) from error
+        vocabulary = Vocabulary.load(folder, config.vocab.shared)
+        for name, content in vocabulary.contents().items():
+            _verify(folder / name, content, description)
+        if "profile" not in description and corpus and (corpus / "source.offsets").exists():
+            profile = Profile.of(corpus, vocabulary, config)
+        return cls(config, vocabulary, directions, system, profile)
+
+
+def read_description(folder: epath.Path) -> dict[str, Any]:
+    """`model.json`, brought up to the newest format."""
+    description = files.read_json(folder / DESCRIPTION)
+    try:
+        files.check_format(folder / DESCRIPTION, description["format"], FORMAT)
+        search = description["config"]["search"]
+        if description["format"] < 3 and search["max_ratio"] == FORMER_MAX_RATIO:
+            search["max_ratio"] = FROM_CORPUS
+    except (KeyError, TypeError) as error:
+        raise _no_description(folder, error) from error
+    return {"checksums": {}} | description
+
+
+def _no_description(folder: epath.Path, error: Exception) -> UserError:
+    return UserError(f"{folder / DESCRIPTION} does not describe an sbnmt model ({error!r}).")
 
 
 def serialised(params: Params) -> bytes:
     return safetensors.numpy.save(jax.tree.map(np.ascontiguousarray, flatten_dict(params, sep=".")))
 
 
-def save_weights(folder: epath.Path, params: Params) -> None:
-    files.write(folder / WEIGHTS, serialised(params))
-
-
 def load_weights(folder: epath.Path) -> Params:
+    content = (folder / WEIGHTS).read_bytes()
+    _verify(folder / WEIGHTS, content, read_description(folder))
     try:
-        return unflatten_dict(safetensors.numpy.load((folder / WEIGHTS).read_bytes()), sep=".")
+        return unflatten_dict(safetensors.numpy.load(content), sep=".")
     except safetensors.SafetensorError as error:
         raise UserError(f"{folder / WEIGHTS} is damaged: {error}") from error
+
+
+def check_tokenizers(folder: epath.Path, blueprint: Blueprint, params: Params) -> None:
+    """Formats 1 and 2 have no checksums, but another model's tokenizer seldom has the same size."""
+    member = blueprint.members(params)[0][1]
+    tables: list[Any] = [member.get("source_embedding", member["embedding"]), member["embedding"]]
+    for name, own, table in zip(tokenizer.FILES, blueprint.vocabulary, tables, strict=True):
+        if own.size != len(table):
+            raise UserError(
+                f"{folder / name} is another model's: it has {own.size} subwords, and the weights "
+                f"are for {len(table)}."
+            )
+
+
+def weights_digest(folder: epath.Path) -> str | None:
+    """What identifies a folder's weights; None if it has none."""
+    if not (folder / WEIGHTS).exists():
+        return None
+    stat = (folder / WEIGHTS).stat()
+    stored = read_description(folder)["checksums"].get(WEIGHTS)
+    return stored or _computed_digest(folder / WEIGHTS, stat.length, stat.mtime)
+
+
+@functools.cache
+def _computed_digest(path: epath.Path, *version: int) -> str:
+    return files.digest(path)
+
+
+def _verify(path: epath.Path, content: bytes, description: dict[str, Any]) -> None:
+    wanted = description["checksums"].get(path.name)
+    if wanted and files.checksum(content) != wanted:
+        raise UserError(
+            f"{path} is damaged, or is another model's: it does not have the checksum in "
+            f"{DESCRIPTION}. Copy the model again."
+        )

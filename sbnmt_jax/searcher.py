@@ -15,6 +15,7 @@ from sbnmt_jax import devices
 from sbnmt_jax.config.checks import check_beam
 from sbnmt_jax.config.custom import function_of
 from sbnmt_jax.config.schema import SearchConfig
+from sbnmt_jax.data.repetition import repeats_in
 from sbnmt_jax.model_folder import Blueprint
 from sbnmt_jax.models.interface import Model, Params
 from sbnmt_jax.models.precision import on_cpu
@@ -50,15 +51,36 @@ def search_of(blueprint: Blueprint) -> Search:
 
 def rules_of(blueprint: Blueprint) -> Rules:
     target = blueprint.vocabulary.target
-    return Rules._make(
-        [np.array(blueprint.search_directions, np.int32), target.banned, target.blank]
-    )
+    directions = np.array(blueprint.search_directions, np.int32)
+    return Rules._make([directions, target.banned, target.blank, target.runs])
 
 
-def limit_of(config: SearchConfig, source_length: int) -> int:
+def limit_of(blueprint: Blueprint, source_length: int) -> int:
     """The most tokens of an output."""
-    limit = max(int(config.max_ratio * source_length) + config.max_extra, config.min_length)
-    return min(limit, config.max_length or limit)
+    config = blueprint.config.search
+    if config.max_length:
+        return config.max_length
+    if config.max_ratio >= 0:
+        scaled = config.max_ratio * source_length
+    else:  # No target that it learnt from was longer than data.max_length.
+        scaled = min(
+            blueprint.profile.max_ratio * source_length, 2 * blueprint.config.data.max_length
+        )
+    return max(int(scaled) + config.max_extra, config.min_length)
+
+
+def sources_of(
+    blueprint: Blueprint, rows: dict[int, Sequence[int]], shape: tuple[int, int]
+) -> Sources:
+    """Sentences by row, each with its own limits. The other rows are padding."""
+    tokens, (limits, repeats) = np.full(shape, PAD, np.int32), np.zeros((2, shape[0]), np.int32)
+    guarded = blueprint.search.loop_guard
+    for row, sentence in rows.items():
+        tokens[row, : len(sentence) + 1] = [*sentence, EOS]
+        limits[row] = limit_of(blueprint, len(sentence))
+        if guarded:
+            repeats[row] = repeats_in(blueprint.vocabulary.source.decode(sentence))
+    return Sources._make([tokens, limits, repeats if guarded else None])
 
 
 def decoder_of(model: Model, params: Params) -> Decoder:
@@ -77,20 +99,18 @@ class Searcher:
     """Sentences of up to `data.max_length` tokens in; their hypotheses out, best first."""
 
     def __init__(self, blueprint: Blueprint, params: Params) -> None:
-        self._config = blueprint.config.search
+        self._blueprint, self._config = blueprint, blueprint.config.search
         check_beam("The beam size", self._config.beam_size, len(blueprint.search_directions))
         self._model, self._params = blueprint.model(), devices.place(params, blueprint.config.model)
-        self._how = rules_of(blueprint), search_of(blueprint)
-        widest = blueprint.config.data.max_length + 1
-        self._widths = [widest // n for n in (8, 4, 2) if widest // n >= 16] + [widest]
+        self._how = devices.on_each((rules_of(blueprint), search_of(blueprint)))
 
     def __call__(self, sentences: Tokenised, nbest: int = 1) -> list[list[Found]]:
         found: list[list[Found]] = [[] for _ in sentences]
-        for width in self._widths:
+        for width, steps in self._shapes():
             waiting = [i for i, ids in enumerate(sentences) if len(ids) < width and not found[i]]
             # The longest go first, so that the last few do not keep a whole batch waiting.
             waiting.sort(key=lambda i: -len(sentences[i]))
-            for i, *columns in self._search(sentences, waiting, width):
+            for i, *columns in self._search(sentences, waiting, width, steps):
                 found[i] = [
                     Found(tokens[tokens != PAD].tolist(), float(score), Direction(direction))
                     for tokens, score, direction in zip(*(x[:nbest] for x in columns), strict=True)
@@ -98,25 +118,32 @@ class Searcher:
                 ]
         return found
 
+    def _shapes(self) -> Iterator[tuple[int, int]]:
+        """The source width and the cache length of each search, smallest first."""
+        blueprint, least = self._blueprint, self._config.min_length + 1
+        widest = blueprint.config.data.max_length + 1
+        for width in (widest // n for n in (8, 4, 2) if widest // n >= 16):
+            yield width, min(limit_of(blueprint, width - 1) + 1, max(width * 5 // 4 + 4, least))
+        # A generous max_length costs memory only once an output needs it.
+        steps, most = max(2 * widest + 9, least), limit_of(blueprint, widest - 1) + 1
+        while steps < most:
+            yield widest, steps
+            steps *= 4
+        yield widest, most
+
     def _search(
-        self, sentences: Tokenised, chosen: list[int], width: int
+        self, sentences: Tokenised, chosen: list[int], width: int, steps: int
     ) -> Iterator[tuple[int, np.ndarray, np.ndarray, np.ndarray]]:
         """Each sentence's number, followed by its row of `Hypotheses`."""
-        config, count = self._config, jax.local_device_count()
-        rows = devices.rows_for(len(chosen), self._most_rows(width))
+        count = jax.local_device_count()
+        rows = devices.rows_for(len(chosen), self._most_rows(max(width, steps // 3)))
         queue = rows if len(chosen) <= rows * count else rows * _QUEUE
-        steps = limit_of(config, width - 1) + 1
-        if width < self._widths[-1]:
-            steps = min(steps, max(width * 5 // 4 + 4, config.min_length + 1))
         dealt = np.arange(queue * count).reshape(count, queue).T.ravel()  # In turn to each device.
 
         def run(job: list[int]) -> Hypotheses:
-            tokens = np.full((queue * count, width), PAD, np.int32)
-            limits = np.zeros(queue * count, np.int32)
-            for row, i in zip(dealt, job, strict=False):
-                tokens[row, : len(sentences[i]) + 1] = [*sentences[i], EOS]
-                limits[row] = limit_of(config, len(sentences[i]))
-            arguments = (self._model, self._params, Sources._make([tokens, limits]), *self._how)
+            by_row = {row: sentences[i] for row, i in zip(dealt.tolist(), job, strict=False)}
+            sources = sources_of(self._blueprint, by_row, (queue * count, width))
+            arguments = (self._model, self._params, sources, *self._how)
             return devices.sharded(search_share, *arguments, steps=steps, rows=rows)
 
         jobs = (chosen[at : at + len(dealt)] for at in range(0, len(chosen), len(dealt)))

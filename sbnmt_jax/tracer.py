@@ -14,7 +14,7 @@ from sbnmt_jax.model_folder import Blueprint
 from sbnmt_jax.models.interface import Model, Params
 from sbnmt_jax.models.precision import exact_products
 from sbnmt_jax.search import beam
-from sbnmt_jax.searcher import decoder_of, limit_of, rules_of, search_of
+from sbnmt_jax.searcher import decoder_of, rules_of, search_of, sources_of
 from sbnmt_jax.symbols import EOS, PAD, R2L, Direction
 
 
@@ -47,11 +47,10 @@ class _Moment(NamedTuple):
 def trace(blueprint: Blueprint, params: Params, source: Sequence[int]) -> list[Path]:
     """The finished hypotheses, best first, and then each direction's best live one."""
     model, rules, search = blueprint.model(), rules_of(blueprint), search_of(blueprint)
-    limit = limit_of(blueprint.config.search, len(source))
-    sources = beam.Sources(jnp.array([[*source, EOS]]), jnp.array([limit]))
+    sources = sources_of(blueprint, {0: source}, (1, len(source) + 1))
     moments: list[_Moment] = []
     with exact_products(model.config):
-        state = _begin(model, limit + 1, params, sources, rules, search)
+        state = _begin(model, int(sources.limits[0]) + 1, params, sources, rules, search)
         while not state.done[0]:
             before = state.live.tokens
             state, seen = _advance(model, params, state, len(moments), rules, search)

@@ -1,5 +1,6 @@
 """Text in, text out."""
 
+import dataclasses
 import functools
 import logging
 import statistics
@@ -8,24 +9,25 @@ from typing import NamedTuple
 
 from sbnmt_jax import devices
 from sbnmt_jax.data import text
-from sbnmt_jax.data.splitting import split_to_fit
+from sbnmt_jax.data.preparation import Piece, Preparation
 from sbnmt_jax.errors import UserError
 from sbnmt_jax.model_folder import Blueprint
 from sbnmt_jax.models.interface import Params
 from sbnmt_jax.rescorer import Rescorer
 from sbnmt_jax.scorer import Scorer
-from sbnmt_jax.searcher import Found, Searcher
+from sbnmt_jax.searcher import Found, Searcher, limit_of
 
 log = logging.getLogger(__name__)
 
 MAX_SCORED = 1024  # Subwords on either side of a pair, unless the model's own limit is higher.
+COPY = "copy"
 MAX_DRAWN = 100  # A picture grows with the square of this.
 
 
 class Hypothesis(NamedTuple):
     text: str
     score: float  # The length-normalised log-probability; if rescored, of both directions.
-    direction: str  # "l2r" or "r2l"; "mixed" if the pieces of a long line differ.
+    direction: str  # "l2r" or "r2l"; "copy" if no model wrote it; "mixed" if pieces differ.
 
 
 class Translation(NamedTuple):
@@ -33,6 +35,7 @@ class Translation(NamedTuple):
     hypotheses: list[Hypothesis]  # Best first. A blank line has none.
     pieces: list["Translation"]  # Empty unless the line was split.
     shortened: bool = False  # A summariser read only the beginning.
+    truncated: bool = False  # The output, or that of a piece, reached the length limit.
 
     @property
     def text(self) -> str:
@@ -51,10 +54,19 @@ class PairScore(NamedTuple):
 
 
 class Translator:
-    def __init__(self, blueprint: Blueprint, params: Params) -> None:
+    def __init__(self, blueprint: Blueprint, params: Params, *, quiet: bool = False) -> None:
+        """`quiet` is for scores along the way, whose shortened and truncated lines nobody reads."""
         self.config, params = blueprint.config, devices.place(params, blueprint.config.model)
         self._blueprint, self._params, self._vocabulary = blueprint, params, blueprint.vocabulary
         self._searcher = (Rescorer if blueprint.rescores else Searcher)(blueprint, params)
+        data, search, self._quiet = self.config.data, blueprint.search, quiet
+        self._preparation = Preparation(
+            data.source,
+            data.target,
+            split_sentences=bool(search.split_sentences),
+            copy_symbols=bool(search.copy_symbols),
+            fits=None if data.task == "summarisation" else self._fits,
+        )
 
     def translate(self, lines: Iterable[str]) -> list[str]:
         """The best translation of each line."""
@@ -65,28 +77,27 @@ class Translator:
         beam_size, limit = self.config.search.beam_size, self.config.data.max_length
         if not 1 <= nbest <= beam_size:
             raise UserError(f"nbest must be between 1 and the beam size, {beam_size}, not {nbest}.")
-        sources = _cleaned(lines)
-        encoded = self._vocabulary.source.encode(sources)
-        pieces = [self._pieces(*line) for line in zip(sources, encoded, strict=True)]
-        found = iter(self._searcher([ids[:limit] for line in pieces for _, ids in line], nbest))
+        documents = _checked(lines)
+        pieces = list(map(self._preparation.pieces, documents))
+        written = [piece.text for line in pieces for piece in line if not piece.copied]
+        encoded = self._vocabulary.encode_sources(written)
+        found = self._searcher([ids[:limit] for ids in encoded], nbest)
+        searched = map(self._translation, written, encoded, found)
 
         translations = []
-        for source, line in zip(sources, pieces, strict=True):
-            parts = [
-                Translation(piece, list(map(self._hypothesis, next(found))), [], len(ids) > limit)
-                for piece, ids in line
-            ]
-            translations.append(parts[0] if len(parts) == 1 else self._joined(source, parts))
-        if shortened := sum(translation.shortened for translation in translations):
-            log.warning("Lines shortened to their first %d subwords: %d.", limit, shortened)
+        for document, line in zip(documents, pieces, strict=True):
+            parts = [_copy(piece.text) if piece.copied else next(searched) for piece in line]
+            translations.append(self._joined(document, line, parts))
+        if not self._quiet:
+            self._report(translations)
         return translations
 
     def score(
         self, sources: Iterable[str], targets: Iterable[str], first_line: int = 1
     ) -> list[PairScore]:
         """The log-probability of each target in each direction, with the interaction off."""
-        source_ids = self._vocabulary.source.encode(_cleaned(sources))
-        target_ids = self._vocabulary.target.encode(_cleaned(targets))
+        source_ids = self._vocabulary.encode_sources(map(text.clean, _checked(sources)))
+        target_ids = self._vocabulary.target.encode(list(map(text.clean, _checked(targets))))
         text.check_aligned(["The source", "the target"], [len(source_ids), len(target_ids)])
         limit = max(MAX_SCORED, self.config.data.max_length)
         pairs = list(zip(source_ids, target_ids, strict=True))
@@ -106,14 +117,15 @@ class Translator:
         ]
 
     def picture(self, line: str) -> str:
-        """An SVG image of the search: in each direction, the winner or else the best hypothesis."""
+        """An SVG image of the first sentence's search, with one hypothesis of each direction."""
         from sbnmt_jax.reports.picture import picture
         from sbnmt_jax.tracer import trace
 
-        (found,), limit = self.search([line]), min(self.config.data.max_length, MAX_DRAWN)
-        (source,) = self._vocabulary.source.encode([found.source])
+        sentence, limit = self.first_sentence(line), min(self.config.data.max_length, MAX_DRAWN)
+        (source,) = self._vocabulary.encode_sources([sentence])
         if not 0 < len(source) <= limit:
-            raise UserError(f"A picture needs a line of 1 to {limit} subwords, not {len(source)}.")
+            raise UserError(f"A picture needs words, of 1 to {limit} subwords, not {len(source)}.")
+        found = self._translation(sentence, source, self._searcher([source])[0])
         members = self._blueprint.members(self._params)
         paths = [path for member in members for path in trace(*member, source)]
         paths.sort(key=lambda path: self._text(path.in_reading_order) != found.text)
@@ -122,16 +134,26 @@ class Translator:
         title = [found.source, f"{found.text} ({found.hypotheses[0].direction.upper()} wins)"]
         return picture(self._vocabulary, source, drawn, title)
 
+    def first_sentence(self, line: str) -> str:
+        """The first that the model would read, however long; "" if there is none."""
+        uncut = dataclasses.replace(self._preparation, fits=self._preparation.fits and bool)
+        return next((p.text for p in uncut.pieces(*_checked([line])) if not p.copied), "")
+
     @functools.cached_property
     def _scorer(self) -> Scorer:
         return Scorer(self._blueprint, self._params)
 
-    def _pieces(self, line: str, ids: list[int]) -> list[tuple[str, list[int]]]:
-        data, encode = self.config.data, self._vocabulary.source.encode
-        if len(ids) <= data.max_length or data.task == "summarisation":
-            return [(line, ids)] if line else []
-        pieces = split_to_fit(line, lambda piece: len(encode([piece])[0]) <= data.max_length)
-        return list(zip(pieces, encode(pieces), strict=True))
+    def _fits(self, sentence: str) -> bool:
+        return (
+            self._vocabulary.source.length(text.plain_spaces(sentence))
+            <= self.config.data.max_length
+        )
+
+    def _translation(self, sentence: str, ids: list[int], found: list[Found]) -> Translation:
+        read = min(len(ids), self.config.data.max_length)
+        truncated = bool(found) and len(found[0].tokens) >= limit_of(self._blueprint, read)
+        hypotheses = list(map(self._hypothesis, found))
+        return Translation(sentence, hypotheses, [], read < len(ids), truncated)
 
     def _hypothesis(self, found: Found) -> Hypothesis:
         return Hypothesis(self._text(found.tokens), found.score, found.direction.label)
@@ -139,24 +161,41 @@ class Translator:
     def _text(self, tokens: list[int]) -> str:
         return text.unsegment(self._vocabulary.target.decode(tokens), self.config.data.joiner)
 
-    def _joined(self, source: str, pieces: list[Translation]) -> Translation:
-        """The n-th hypothesis of a split line joins the n-th of each piece."""
-        space = "" if text.language_of(self.config.data.target) in ("zh", "ja") else " "
+    def _joined(self, document: str, pieces: list[Piece], parts: list[Translation]) -> Translation:
+        """The n-th hypothesis of a split line joins the n-th, or else the last, of each piece."""
+        source = "\n".join(map(text.clean, document.split("\n")))
         hypotheses = []
-        for parts in zip(*(piece.hypotheses for piece in pieces), strict=False):
-            texts, scores, directions = zip(*parts, strict=True)
-            direction = directions[0] if len(set(directions)) == 1 else "mixed"
-            hypotheses.append(Hypothesis(space.join(texts), statistics.fmean(scores), direction))
-        return Translation(source, hypotheses, pieces)
+        for n in range(max((len(part.hypotheses) for part in parts), default=0)):
+            chosen = [part.hypotheses[: n + 1][-1] for part in parts]
+            output = self._preparation.joined(document, pieces, [h.text for h in chosen])
+            written = [h for h in chosen if h.direction != COPY] or chosen
+            score, ways = statistics.fmean(h.score for h in written), {h.direction for h in written}
+            hypotheses.append(Hypothesis(output, score, "mixed" if len(ways) > 1 else ways.pop()))
+        shortened, truncated = any(p.shortened for p in parts), any(p.truncated for p in parts)
+        return Translation(source, hypotheses, parts * (len(parts) > 1), shortened, truncated)
+
+    def _report(self, translations: list[Translation]) -> None:
+        if shortened := sum(translation.shortened for translation in translations):
+            limit = self.config.data.max_length
+            log.warning("Lines shortened to their first %d subwords: %d.", limit, shortened)
+        if truncated := sum(translation.truncated for translation in translations):
+            log.warning(
+                "Outputs that reached the length limit: %d. --max_length raises it.", truncated
+            )
 
 
-def _cleaned(lines: Iterable[str]) -> list[str]:
-    if isinstance(lines, str | bytes):
+def _copy(piece: str) -> Translation:
+    return Translation(piece, [Hypothesis(piece, 0.0, COPY)], [])
+
+
+def _checked(lines: Iterable[str]) -> list[str]:
+    """A line as read from a file loses its line end. A text of several lines keeps them all."""
+    if isinstance(lines, str | bytes) or not isinstance(lines, Iterable):
         raise UserError('Give a list of lines, as in translate(["A dog runs."]).')
-    cleaned = []
+    checked = []
     for number, line in enumerate(lines, 1):
         if not isinstance(line, str) or text.INVALID.search(line):
             raise UserError(f"The input, line {number}: {line!r:.40} is not valid text.")
         text.check_line(line, "The input", number)
-        cleaned.append(text.clean(line))
-    return cleaned
+        checked.append(line if "\n" in line[:-1] else line.rstrip("\n"))
+    return checked

@@ -203,7 +203,9 @@ def test_mixed_lengths_need_four_shapes_and_long_outputs_move_to_a_longer_cache(
 
     monkeypatch.setattr(devices, "sharded", search)
     blueprint, params = open_model(run)
-    blueprint = blueprint.changed(data={"max_length": 255}, search={"max_ratio": 2.0})
+    blueprint = blueprint.changed(
+        data={"max_length": 255}, search={"max_ratio": 2.0, "loop_guard": False}
+    )
     lengths = np.random.default_rng(0).integers(1, 256, 3000)
     sentences = [[4 + i] * length for i, length in enumerate(lengths)]
     found = Searcher(blueprint, params)(sentences)

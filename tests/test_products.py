@@ -116,7 +116,7 @@ def test_greedy_outputs_equal_ctranslate2s(norm, run, tmp_path):
 
     blueprint = open_model(run, "l2r")[0].changed(
         model={"norm": norm, "encoder_layers": 2, "decoder_layers": 2},
-        search={"beam_size": 1, "min_length": 8, "max_length": 8},
+        search={"beam_size": 1, "min_length": 8, "max_length": 8, "loop_guard": False},
     )
     params = tiny.random_params(blueprint.model())
     # Larger embeddings or biases would drown all else, and one word would be written throughout.

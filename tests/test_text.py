@@ -11,11 +11,11 @@ import unicodedata
 import pytest
 import sentencepiece
 from etils import epath
+from sbnmt_jax.data.splitting import split_to_fit
 
 from sbnmt_jax.cli import main
 from sbnmt_jax.config.schema import VocabConfig
 from sbnmt_jax.data import text
-from sbnmt_jax.data.splitting import split_to_fit
 from sbnmt_jax.data.tokenizer import Tokenizer
 from sbnmt_jax.errors import UserError
 from sbnmt_jax.symbols import RESERVED

@@ -28,8 +28,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--config", action="append", default=[], help="a config file with a model's own functions")
     add = parser.add_argument_group("the test set (default: the first run's)").add_argument
     add("--split", default="test", help="dev, test or one of data.extra_tests")
-    add("--source", help="a text file; needed to decode with models")
-    add("--reference", action="append", help="may be given several times")
+    add("--source", type=shared.path, help="a text file; needed to decode with models")
+    add("--reference", type=shared.path, action="append", help="may be given several times")
     shared.add_scoring_arguments(parser)
 
 
@@ -42,13 +42,12 @@ def run(arguments: argparse.Namespace) -> None:
     from sbnmt_jax.reports.trials import Trial, by_variant, trials_of
 
     output, systems = files.locate(arguments.output), systems_of(arguments.systems)
-    if output.exists() and not output.is_dir():
-        raise UserError(f"--output names a folder, and {output} is a file.")
+    report.check_usable(output)
     members = [member for group in systems.values() for member in group]
     test, data = _test_set(arguments, members)
 
     # Every fault should show before the first model spends minutes on decoding.
-    written = {m: _output(m, test, arguments.encoding) for m in members if not m.is_model}
+    written = {m: _output(m, test, data, arguments.encoding) for m in members if not m.is_model}
     blueprints = {}
     for member in (m for m in members if m.is_model):
         if not test.sources:
@@ -91,39 +90,37 @@ def _checked(member: "Member", own_functions: list[Config], beam_sizes: list[int
 def _test_set(
     arguments: argparse.Namespace, members: list["Member"]
 ) -> tuple["TestSet", DataConfig]:
-    from sbnmt_jax.data import sources, text
-    from sbnmt_jax.data.corpus import Corpus, TestSet, survey
-    from sbnmt_jax.runs import workdir
+    from sbnmt_jax import loading
+    from sbnmt_jax.data import text
+    from sbnmt_jax.data.corpus import TestSet
+    from sbnmt_jax.runs import inputs
 
     runs = [member.path for member in members if member.stage]
-    own = configs.freeze(workdir.read_run(runs[0])["config"]).data if runs else None
-    data = shared.scoring(arguments, own)
+    exports = [member.path for member in members if member.is_model and not member.stage]
+    own = [loading.stored_config(path) for path in [*runs, *exports]]
+    data = shared.scoring(arguments, own[0].scoring if own else None)
+    if any(config.vocab.lowercase for config in own):
+        data = dataclasses.replace(data, lowercase_scores=True)
     if arguments.reference:
         names = [*filter(None, [arguments.source]), *arguments.reference]
-        sides = list(map(list, zip(*text.read_aligned(names, arguments.encoding), strict=True)))
-        if not sides:
-            raise UserError(f"{names[0]} is empty.")
+        sides = text.read_sides(names, arguments.encoding)
         if arguments.source and not own:
-            data = dataclasses.replace(data, source=shared.suffix(arguments.source))
-        return TestSet(sides.pop(0) if arguments.source else [], sides), data
-    if own is None or arguments.source:
+            data = dataclasses.replace(data, source=shared.suffixes(arguments.source))
+        test = TestSet(sides.pop(0) if arguments.source else [], sides)
+    elif runs and not arguments.source:
+        test = inputs.test_set_of(runs[0], arguments.split)
+    else:
         raise UserError("Give --reference.")
-    try:
-        corpus = Corpus(survey(sources.text_folder(own), own), own.encoding)
-    except UserError as error:
-        raise UserError(f"{error} Give the test set as --source and --reference.") from error
-    if arguments.split not in corpus.test_names:
-        raise UserError(f"--split must be one of {', '.join(corpus.test_names)}.")
-    return corpus.test_set(arguments.split).unsegmented(own.joiner), data
+    return test.unsegmented(data.joiner), data
 
 
-def _output(member: "Member", test: "TestSet", encoding: str) -> list[str]:
+def _output(member: "Member", test: "TestSet", data: DataConfig, encoding: str) -> list[str]:
     from sbnmt_jax.data import text
 
     lines, wanted = list(text.read_lines(member.path, encoding)), len(test.references[0])
-    lines = lines if any(lines[wanted:]) else lines[:wanted]
-    text.check_aligned(["The reference", str(member.path)], [wanted, len(lines)])
-    return lines
+    names = ["The reference", str(member.path)]
+    text.aligned_length(names, [wanted, len(lines)], [wanted, text.last_filled(lines)])
+    return [text.unsegment(line, data.joiner) for line in lines[:wanted]]
 
 
 def _sizes(text: str) -> list[int]:

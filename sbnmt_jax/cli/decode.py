@@ -20,44 +20,53 @@ _SEARCH_FLAGS = (
     "stop",
     "min_length",
     "max_length",
+    "loop_guard",
+    "split_sentences",
+    "copy_symbols",
 )
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_model_arguments(parser)
     add = parser.add_argument
-    add("--input", default="-", help="a text file, which may be .gz (default: standard input)")
+    add("--input", type=shared.path, default="-", help="text, which may be .gz (default: stdin)")
     shared.add_text_arguments(parser)
-    add("--picture", metavar="FILE.svg", help="also draw the search for the first sentence")
+    add("--picture", type=shared.path, metavar="FILE.svg", help="draw the first sentence's search")
     add("--nbest", type=int, default=1, help="hypotheses to write for each line")
     add = parser.add_argument_group("search (default: as the model was tuned)").add_argument
     add("--beam_size", type=int, help="both directions together")
     add("--batch_size", type=int, help="sentences searched at once")
     add("--alpha", type=float, help="the exponent of the gnmt length penalty")
-    about = "rank the hypotheses by both directions; false is the paper's plain search"
-    add("--rescore", type=shared.switch, nargs="?", const=True, metavar="true|false", help=about)
+    for flag, about in {
+        "--rescore": "rank the hypotheses by both directions; false is the paper's plain search",
+        "--loop_guard": "bar repetition that the source lacks; false is the paper's search",
+        "--split_sentences": "translate a line sentence by sentence",
+        "--copy_symbols": "copy what has no words: numbers, punctuation, addresses",
+    }.items():
+        add(flag, type=shared.switch, nargs="?", const=True, metavar="true|false", help=about)
     add("--length_norm", choices=["gnmt", "mean"])
     add("--stop", choices=["outscored", "paper"])
     add("--min_length", type=int, help="in subwords")
-    add("--max_length", type=int, help="in subwords")
+    add("--max_length", type=int, help="in subwords, in place of the limit learnt from the corpus")
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from sbnmt_jax import files
     from sbnmt_jax.data import text
 
-    shared.protect_inputs([arguments.input], arguments.output)
+    shared.protect_inputs(arguments, [arguments.input], arguments.output)
     if undrawn := arguments.picture:
-        shared.protect_inputs([arguments.input], undrawn, "--picture")
-        if not undrawn.endswith(".svg") or undrawn == arguments.output:
+        shared.protect_inputs(arguments, [arguments.input], undrawn, "--picture")
+        if not undrawn.endswith(".svg") or files.is_same(undrawn, arguments.output):
             raise UserError("--picture must name an .svg file of its own.")
     blocks = text.reading(arguments.input, arguments.encoding)
     translator = shared.load(arguments, _SEARCH_FLAGS)
     with text.writing(arguments.output) as write:
         done = 0
         for block in blocks:
-            if undrawn and any(block):
+            if undrawn and (line := next(filter(translator.first_sentence, block), "")):
                 with text.writing(undrawn) as draw:
-                    draw([translator.picture(next(filter(None, block)))])
+                    draw([translator.picture(line)])
                 undrawn = None
             translations = translator.search(block, arguments.nbest)
             write(_formatted(translations, done, arguments.format, arguments.nbest))
@@ -89,4 +98,6 @@ def _record(translation: "Translation", nbest: int) -> dict[str, Any]:
         record["pieces"] = [_record(piece, nbest) for piece in translation.pieces]
     if translation.shortened:
         record["shortened"] = True
+    if translation.truncated:
+        record["truncated"] = True
     return record

@@ -4,13 +4,14 @@ import argparse
 import json
 
 from sbnmt_jax.cli import shared
-from sbnmt_jax.errors import UserError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--hypotheses", required=True, help="a text file, or - for standard input")
-    add("--reference", required=True, action="append", help="may be given several times")
+    add(
+        "--hypotheses", type=shared.path, required=True, help="a text file, or - for standard input"
+    )
+    add("--reference", type=shared.path, required=True, action="append", help="may be repeated")
     shared.add_scoring_arguments(parser)
     add("--format", choices=["text", "json"], default="text")
 
@@ -19,10 +20,8 @@ def run(arguments: argparse.Namespace) -> None:
     from sbnmt_jax import metrics
     from sbnmt_jax.data import text
 
-    rows = list(text.read_aligned([arguments.hypotheses, *arguments.reference], arguments.encoding))
-    if not rows:
-        raise UserError(f"{arguments.hypotheses} is empty.")
-    outputs, *references = zip(*rows, strict=True)
+    names = [arguments.hypotheses, *arguments.reference]
+    outputs, *references = text.read_sides(names, arguments.encoding)
     scores = metrics.report(outputs, references, shared.scoring(arguments))
     if arguments.format == "json":
         print(json.dumps(scores, indent=2))

@@ -2,10 +2,12 @@
 
 import argparse
 
+from sbnmt_jax.cli import shared
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--workdir", required=True, help="a run")
+    add("--workdir", required=True, action="append", help="a run")
     add("--output", required=True, help="a new folder")
     add("--stage", help="one of the run's models, such as l2r (default: the last)")
 
@@ -13,4 +15,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from sbnmt_jax import loading
 
-    loading.export(arguments.workdir, arguments.output, arguments.stage)
+    loading.export(shared.only_workdir(arguments), arguments.output, arguments.stage)

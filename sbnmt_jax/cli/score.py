@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_model_arguments(parser)
     add = parser.add_argument
-    add("--source", required=True, help="a text file")
-    add("--target", required=True, help="its translations, line for line")
+    add("--source", type=shared.path, required=True, help="a text file")
+    add("--target", type=shared.path, required=True, help="its translations, line for line")
     shared.add_text_arguments(parser)
     add("--batch_size", type=int, help="rows scored at once, each of up to 8 pairs")
 
@@ -24,7 +24,7 @@ def run(arguments: argparse.Namespace) -> None:
     from sbnmt_jax.data import text
 
     names = [arguments.source, arguments.target]
-    shared.protect_inputs(names, arguments.output)
+    shared.protect_inputs(arguments, names, arguments.output)
     pairs = text.read_aligned(names, arguments.encoding)
     translator = shared.load(arguments, ["batch_size"])
     with text.writing(arguments.output) as write:

@@ -5,20 +5,22 @@ import dataclasses
 import os
 import signal
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 from sbnmt_jax import config as configs
-from sbnmt_jax.config.reading import BOOLEANS
-from sbnmt_jax.config.schema import DataConfig
+from sbnmt_jax.config.checks import BOOLEANS
+from sbnmt_jax.config.schema import DataConfig, Tokenize
 from sbnmt_jax.errors import UserError
 
 if TYPE_CHECKING:
     from sbnmt_jax.translator import Translator
 
+_MODEL_FILES = ("run.json", "model.json", "*.model", "weights.safetensors", "*/model/*")
+
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--workdir", required=True, help="a run or an exported model")
+    add("--workdir", required=True, action="append", help="a run or an exported model")
     add("--stage", help="one of the run's models, such as l2r (default: the last)")
     add("--config", help="the model's config file, if it was trained with functions of its own")
     add("--dtype", choices=["auto", "float32", "bfloat16", "int8"], help="auto: float32 on a CPU")
@@ -26,32 +28,56 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_text_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--output", default="-", help="replaced only on success (default: standard output)")
+    add("--output", type=path, default="-", help="replaced only on success (default: stdout)")
     add("--encoding", default="utf-8", help="of the input, unless it has a byte-order mark")
     add("--format", choices=["text", "jsonl"], default="text")
 
 
 def add_scoring_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--language", help="picks sacreBLEU's tokenizer (default: the first reference's suffix)")
+    add("--language", help="a code or a name (default: by the reference's name and script)")
+    add("--tokenize", choices=get_args(Tokenize), help="sacreBLEU's (default: by the language)")
     add("--lowercase", action="store_true")
     add("--rouge", action="store_true", help="score as summaries, with ROUGE")
     add("--encoding", default="utf-8", help="of the files, unless they have a byte-order mark")
 
 
+def path(name: str) -> str:
+    """A file as a flag names it, resolved here once. A shell leaves the ~ in --flag=~/file."""
+    if name == "-":
+        return name
+    from sbnmt_jax import files
+
+    return name if files.is_stream(name) else str(files.locate(name))
+
+
+def only_workdir(arguments: argparse.Namespace) -> str:
+    if len(arguments.workdir) > 1:
+        raise UserError(
+            f"--workdir was given twice, as {' and '.join(arguments.workdir)}. Give one."
+        )
+    return arguments.workdir[0]
+
+
 def scoring(arguments: argparse.Namespace, run: DataConfig | None = None) -> DataConfig:
     """How to score: as the flags say, and otherwise as a run did."""
-    data = run or DataConfig(target=suffix(arguments.reference[0]) if arguments.reference else "")
+    from sbnmt_jax import metrics
+    from sbnmt_jax.data import languages
+
+    data = run or DataConfig(target=suffixes(arguments.reference[0]) if arguments.reference else "")
+    told = languages.named(arguments.language or "")
     return dataclasses.replace(
         data,
         target=arguments.language or data.target,
+        tokenize=arguments.tokenize
+        or (metrics.tokenizer_for(told) if told.code else data.tokenize),
         task="summarisation" if arguments.rouge else data.task,
         lowercase_scores=arguments.lowercase or data.lowercase_scores,
     )
 
 
-def suffix(name: str) -> str:
-    return name.removesuffix(".gz").rpartition(".")[2]
+def suffixes(name: str) -> str:
+    return os.path.basename(name).removesuffix(".gz").partition(".")[2]
 
 
 def load(arguments: argparse.Namespace, search_flags: Iterable[str]) -> "Translator":
@@ -62,8 +88,9 @@ def load(arguments: argparse.Namespace, search_flags: Iterable[str]) -> "Transla
     from sbnmt_jax.translator import Translator
 
     devices.cache_compilations()
-    blueprint, params = loading.open_model(arguments.workdir, arguments.stage)
-    cpu.split(blueprint.config.train.cpu_devices)
+    # Before the weights are read: restoring a checkpoint starts JAX's devices.
+    cpu.split(max(loading.stored_config(folder).train.cpu_devices for folder in arguments.workdir))
+    blueprint, params = loading.open_model(only_workdir(arguments), arguments.stage)
     given = loading.functions_from(config, blueprint) if config else {}
     given |= {flag: value for flag in search_flags if (value := vars(arguments)[flag]) is not None}
     return Translator(loading.adjusted(blueprint, arguments.dtype, **given), params)
@@ -75,10 +102,19 @@ def switch(text: str) -> bool:
     return BOOLEANS[text.lower()]
 
 
-def protect_inputs(inputs: Iterable[str], output: str, flag: str = "--output") -> None:
+def protect_inputs(
+    arguments: argparse.Namespace, texts: Iterable[str], output: str, flag: str = "--output"
+) -> None:
+    """Refuses an output that is one of the texts, the config file or a file of the model."""
+    from sbnmt_jax import files
+
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # To leave no partial file behind.
+    written = "/dev/stdout" if output == "-" else output
+    inputs = ["/dev/stdin" if name == "-" else name for name in texts]
+    inputs += [path(arguments.config)] if arguments.config else []
+    for folder in map(files.locate, arguments.workdir):
+        if not files.is_remote(folder):
+            inputs += [str(file) for pattern in _MODEL_FILES for file in folder.glob(pattern)]
     for name in inputs:
-        path = "/dev/stdin" if name == "-" else name
-        local = os.path.isfile(path) and os.path.isfile(output) and os.path.samefile(path, output)
-        if local or ("://" in name and name == output):
-            raise UserError(f"{flag} would replace the input, {output}. Name another file.")
+        if files.is_same(name, written):
+            raise UserError(f"{flag} would replace the input, {name}. Name another file.")

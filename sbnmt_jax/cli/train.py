@@ -5,6 +5,7 @@ import logging
 from pathlib import Path
 
 from sbnmt_jax import config as configs
+from sbnmt_jax.cli import shared
 from sbnmt_jax.errors import UserError
 
 
@@ -12,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Change any setting with --config.KEY=VALUE, as in --config.train.steps=500."
     add = parser.add_argument
     add("--config", required=True, help="a config file, or the name of a shipped one")
-    add("--workdir", help="the run's folder, local or gs:// (default: runs/<config name>)")
+    add("--workdir", action="append", help="a folder, local or gs:// (default: runs/<config name>)")
     add(
         "--reuse",
         action="append",
@@ -29,6 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     config = configs.with_flags(arguments.config, arguments.overrides)
+    default = f"runs/{Path(arguments.config).stem}"
+    workdir = shared.only_workdir(arguments) if arguments.workdir else default
     by_hand = (arguments.coordinator, arguments.num_hosts, arguments.host_id)
     if by_hand.count(None) not in (0, 3):
         raise UserError("Give all of --coordinator, --num_hosts and --host_id, or none.")
@@ -42,6 +45,4 @@ def run(arguments: argparse.Namespace) -> None:
         hosts.connect(*by_hand)
     if not hosts.Hosts().is_leader:
         logging.getLogger("sbnmt_jax").setLevel(logging.WARNING)
-    runner.train(
-        config, arguments.workdir or f"runs/{Path(arguments.config).stem}", arguments.reuse
-    )
+    runner.train(config, workdir or default, arguments.reuse)

@@ -3,12 +3,15 @@
 import dataclasses
 import difflib
 import math
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, get_args, get_origin
 
 from sbnmt_jax.config.custom import PREFIX, Custom
 from sbnmt_jax.config.schema import FUNCTIONS, MAX_BEAM, Config
 from sbnmt_jax.errors import UserError
+
+BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 
 
 def flatten(config: Any, prefix: str = "") -> dict[str, Any]:
@@ -85,9 +88,15 @@ def _checked(key: str, value: Any, field: dataclasses.Field[Any]) -> Any:
         return Custom.of(value)
     if key in FUNCTIONS and isinstance(value, str) and value.startswith(PREFIX):
         return value if isinstance(value, Custom) else Custom(value)
+    if getattr(value, "shape", None) == ():  # A number of NumPy's or JAX's.
+        value = value.item()
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
     if get_origin(kind) is Literal:
-        choices = get_args(kind)
-        if value not in choices:
+        choices = {str(choice).lower(): choice for choice in get_args(kind)}
+        if "true" in choices:
+            value = BOOLEANS.get(str(value).lower(), value)
+        if value not in get_args(kind):
             raise UserError(
                 f"{key} must be one of {', '.join(choices)}, not {value!r}. "
                 f"Did you mean {nearest(str(value), choices)}?"

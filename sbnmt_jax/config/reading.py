@@ -1,6 +1,7 @@
 """Config files, and the command line's overrides of them."""
 
 import dataclasses
+import os
 import runpy
 import traceback
 from collections.abc import Iterable
@@ -9,11 +10,9 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from sbnmt_jax.config.checks import flatten, freeze, nearest, unknown_key
+from sbnmt_jax.config.checks import BOOLEANS, flatten, freeze, nearest, unknown_key
 from sbnmt_jax.config.schema import Config
 from sbnmt_jax.errors import UserError
-
-BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 
 
 def defaults() -> ConfigDict:
@@ -29,7 +28,8 @@ def shipped() -> dict[str, Path]:
 
 def read(name: str) -> ConfigDict:
     """Runs `get_config()` of a config file, given by its path or, if shipped, by its name."""
-    path = Path(name) if Path(name).is_file() else shipped().get(name)
+    given = Path(os.path.expanduser(name))
+    path = given if given.is_file() else shipped().get(name)
     if path is None:
         raise UserError(
             f"There is no config file {name}. Did you mean {nearest(Path(name).stem, shipped())}? "

@@ -5,6 +5,10 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 MAX_BEAM, MAX_ALPHA = 256, 10
+FROM_CORPUS = -1.0  # As search.max_ratio.
+
+Switch = Literal["auto", True, False]  # With auto, the training corpus decides.
+Tokenize = Literal["auto", "13a", "zh", "char", "intl", "none"]
 
 
 def _within(default: float, low: float, high: float = float("inf")) -> Any:
@@ -25,6 +29,7 @@ class DataConfig:
     task: Literal["translation", "summarisation"] = "translation"
     joiner: str = ""
     lowercase_scores: bool = False
+    tokenize: Tokenize = "auto"
     tokenised_bleu: bool = False
 
 
@@ -93,10 +98,13 @@ class SearchConfig:
     rescore: bool = False
     pairing: Literal["pair_by_rank"] = "pair_by_rank"
     stop: Literal["outscored", "paper"] = "outscored"
-    max_ratio: float = _within(2.0, 0, 16)
+    max_ratio: float = _within(FROM_CORPUS, FROM_CORPUS, 16)
     max_extra: int = _within(10, 1, 4096)
     min_length: int = _within(1, 1, 4096)
     max_length: int = _within(0, 0)
+    loop_guard: Switch = "auto"
+    split_sentences: Switch = "auto"
+    copy_symbols: Switch = "auto"
     batch_size: int = _within(0, 0)
 
 
@@ -142,3 +150,9 @@ class Config:
     search: SearchConfig = SearchConfig()
     pseudo: PseudoConfig = PseudoConfig()
     fine_tune: FineTuneConfig = FineTuneConfig()
+
+    @property
+    def scoring(self) -> DataConfig:
+        """How its outputs are scored: a model that cannot write capitals is not asked for them."""
+        lowercase = self.data.lowercase_scores or self.vocab.lowercase
+        return dataclasses.replace(self.data, lowercase_scores=lowercase)

@@ -41,6 +41,17 @@ class Sentences:
     def lengths(self) -> Int[np.ndarray, " sentences"]:
         return np.diff(self.offsets).astype(np.int32)
 
+    def count_among(self, others: Sequence[Sequence[int]]) -> int:
+        """How many of `others` it holds. None of its own sentences may be empty."""
+        # Sums of ids pick out the few of millions that are worth comparing.
+        sums = np.add.reduceat(self.tokens, self.offsets[:-1], dtype=_TOKEN)
+        wanted = {(len(other), sum(other)) for other in others}
+        alike = np.isin(self.lengths().astype(int) << 32 | sums, [n << 32 | s for n, s in wanted])
+        missing = set(map(tuple, others))
+        for i in np.flatnonzero(alike).tolist():
+            missing.discard(tuple(self[i]))
+        return sum(tuple(other) not in missing for other in others)
+
 
 class Writer:
     def __init__(self, tokens: IO[bytes], offsets: IO[bytes]) -> None:

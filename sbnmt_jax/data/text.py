@@ -27,22 +27,40 @@ BLOCK_LINES = 16_384
 
 # Bad bytes become a character that valid text cannot hold, so that their line can be named.
 codecs.register_error("sbnmt", lambda error: ("\udcff", getattr(error, "end", 0)))
-INVALID = re.compile("[\0\ud800-\udfff]")
+INVALID = re.compile("[\ud800-\udfff]")
+
+# French and Japanese spell with these. Other white space is only ever a gap between words.
+_SPECIAL = "\xa0\u2007\u2009\u202f\u3000"
+_SPECIAL_SPACE, _SPACES = re.compile(f"[{_SPECIAL}]"), re.compile(r"\s+")
 
 
 def clean(line: str) -> str:
-    """Composes accents, and makes each run of white space one space."""
-    return " ".join(unicodedata.normalize("NFC", line.replace("\ufeff", "")).split())
+    """Composes accents, and tidies white space."""
+    return tidy_spaces(unicodedata.normalize("NFC", line.replace("\ufeff", "")))
+
+
+def tidy_spaces(line: str) -> str:
+    """Makes each run of white space one space, unless it is all no-break or ideographic."""
+    if not has_special_space(line):
+        return plain_spaces(line)
+    return _SPACES.sub(lambda run: " " if run[0].strip(_SPECIAL) else run[0], line.strip())
+
+
+def has_special_space(line: str) -> bool:
+    return not line.isascii() and bool(_SPECIAL_SPACE.search(line))
+
+
+def plain_spaces(line: str) -> str:
+    return " ".join(line.split())
+
+
+def is_visible(line: str) -> bool:
+    return any(unicodedata.category(c) not in ("Cc", "Cf", "Zs") for c in line)
 
 
 def unsegment(line: str, joiner: str) -> str:
     """Undoes a segmentation that the user made, in which a joiner such as "@@" ends a subword."""
     return (f"{line} ".replace(f"{joiner} ", "").strip() or line) if joiner else line
-
-
-def language_of(suffix: str) -> str:
-    """The language that a file suffix names: "zh" for zh, zh_CN or zh-Hant."""
-    return re.split(r"[-_.]", suffix.lower())[0]
 
 
 def check_line(line: str, name: object, number: int) -> None:
@@ -59,19 +77,21 @@ def decode_lines(chunks: Iterable[bytes], name: object, encoding: str) -> Iterat
     if webencodings.lookup(encoding) is None:
         raise UserError(f"{encoding!r} is not a known encoding. Try utf-8, latin1 or gb18030.")
     decoder = webencodings.IncrementalDecoder(encoding, errors="sbnmt")
-    rest, count = "", 0
+    rest, count, begun = "", 0, False
     for chunk in itertools.chain(filter(None, chunks), [b""]):
         # The decoder holds back two bytes in search of a byte-order mark, unless told not to.
         typed = decoder.encoding is None and len(chunk) < 3 and chunk.isascii() and b"\n" in chunk
         lines = (rest + decoder.decode(chunk, final=typed or not chunk)).split("\n")
         for number, line in enumerate(lines, count + 1):
-            if "\udcff" in line or "\0" in line:
-                fault = "holds a NUL byte" if "\0" in line else f"not valid {encoding} text"
+            # UTF-16 without a byte-order mark shows as NULs in its first line of text.
+            if "\udcff" in line or (not begun and "\0" in line):
+                fault = f"not valid {encoding} text" if "\udcff" in line else "holds a NUL byte"
                 raise UserError(
                     f"{name}, line {number}: {fault}. Save the file as UTF-8, "
                     "or name its encoding (--encoding when decoding, data.encoding in a config)."
                 )
             check_line(line, name, number)
+            begun = begun or (bool(line) and number < count + len(lines))
         rest = lines.pop()
         if not chunk and rest:
             if count == 0 and "\r" in rest.strip():
@@ -94,13 +114,14 @@ def read_lines(path: epath.Path, encoding: str) -> Iterator[str]:
 
 def reading(name: str, encoding: str) -> Iterator[list[str]]:
     """The lines of a file or of "-", stdin, in blocks of bounded size."""
-    if name == "-" or _is_stream(name):
+    if name == "-" or files.is_stream(name):
         descriptor = sys.stdin.fileno() if name == "-" else os.open(name, os.O_RDONLY)
         arrived = decode_lines(_arrivals(descriptor), "stdin" if name == "-" else name, encoding)
         return itertools.chain.from_iterable(map(_in_blocks, arrived))
     # Reading costs little beside decoding, so a fault is found now and not hours in.
-    collections.deque(read_lines(files.locate(name), encoding), maxlen=0)
-    return _in_blocks(read_lines(files.locate(name), encoding))
+    path = files.locate(name)
+    collections.deque(read_lines(path, encoding), maxlen=0)
+    return _in_blocks(read_lines(path, encoding))
 
 
 def _in_blocks(lines: Iterable[str]) -> Iterator[list[str]]:
@@ -127,10 +148,29 @@ def read_aligned(names: Sequence[str], encoding: str) -> Iterator[tuple[str, ...
                 filled[i] = number if line else filled[i]
             if None not in row:
                 yield row
-        if max(filled) > min(totals):
-            check_aligned(names, [max(count, min(totals)) for count in filled])
+        aligned_length(names, totals, filled)
 
     return rows()
+
+
+def aligned_length(names: Sequence[str], totals: Sequence[int], filled: Sequence[int]) -> int:
+    """The rows up to the last that holds text, from each side's lines and its last with text."""
+    if max(filled) > min(totals):
+        check_aligned(names, [max(count, min(totals)) for count in filled])
+    return max(filled)
+
+
+def last_filled(lines: Sequence[str]) -> int:
+    return next((n for n in range(len(lines), 0, -1) if lines[n - 1]), 0)
+
+
+def read_sides(names: Sequence[str], encoding: str) -> list[list[str]]:
+    """Several inputs, whole and equally long. Rows of blank lines at the end do not count."""
+    sides = [list(itertools.chain.from_iterable(reading(name, encoding))) for name in names]
+    length = aligned_length(names, list(map(len, sides)), list(map(last_filled, sides)))
+    if not length:
+        raise UserError(f"{names[0]} is empty.")
+    return [side[:length] for side in sides]
 
 
 def check_aligned(names: Sequence[str], counts: Sequence[int]) -> None:
@@ -153,12 +193,6 @@ def _arrivals(descriptor: int) -> Iterator[bytes]:
     yield chunk
 
 
-def _is_stream(name: str) -> bool:
-    """A device or a pipe, which can be neither read twice nor replaced."""
-    special = os.path.exists(name) and not (os.path.isfile(name) or os.path.isdir(name))
-    return special or name.startswith(("/dev/std", "/dev/fd/"))
-
-
 def encode_lines(lines: Iterable[str]) -> bytes:
     return "".join(f"{line}\n" for line in lines).encode()
 
@@ -170,12 +204,12 @@ def writing(name: str) -> Iterator[Callable[[Iterable[str]], None]]:
         file: IO[bytes] | io.BufferedIOBase
         if name == "-":
             file = sys.stdout.buffer
-        elif _is_stream(name):
+        elif files.is_stream(name):
             file = stack.enter_context(open(name, "ab"))
-        elif os.path.isdir(name):
+        elif (path := files.locate(name)).is_dir():
             raise UserError(f"The output {name} is a folder. Name a file.")
         else:
-            file = stack.enter_context(files.replacing(files.locate(name)))
+            file = stack.enter_context(files.replacing(path))
         if name.endswith(".gz"):
             file = stack.enter_context(gzip.GzipFile("", "wb", fileobj=file))
 

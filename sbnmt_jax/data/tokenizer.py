@@ -3,23 +3,28 @@
 import functools
 import io
 import logging
+import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 import sentencepiece
 from etils import epath
-from jaxtyping import Bool
+from jaxtyping import Bool, Int
 
 from sbnmt_jax import files
 from sbnmt_jax.config.schema import VocabConfig
+from sbnmt_jax.data import repetition, text
 from sbnmt_jax.errors import UserError
 from sbnmt_jax.symbols import EOS, RESERVED
 
 log = logging.getLogger(__name__)
 
+FILES = ("source.model", "target.model")
+
 # SentencePiece writes spaces as "▁", so a real one travels as a Unicode noncharacter.
 _SPACE, _STAND_IN = "▁", "\ufdd0"
+_BYTE = re.compile("<0x[0-9A-F]{2}>")
 _CONTROLS = dict.fromkeys([*range(0x20), 0x7F], " ") | {0xFFFD: ""}
 
 
@@ -74,14 +79,23 @@ class Tokenizer:
         encoded = self._pieces.encode(escaped, num_threads=-1 if len(lines) > 64 else 1)
         return [[piece + RESERVED for piece in pieces] for pieces in encoded]
 
+    def length(self, line: str) -> int:
+        """In subwords. For one line it is quicker than `encode`, which starts a thread."""
+        return len(self._pieces.encode(line.replace(_SPACE, _STAND_IN)))
+
     def decode(self, ids: Iterable[int]) -> str:
         """One line of valid text, whatever bytes a model chose."""
         line = self._pieces.decode([i - RESERVED for i in ids if i >= RESERVED])
         line = line.replace(_SPACE, " ").replace(_STAND_IN, _SPACE)
-        return " ".join(line.translate(_CONTROLS).split())
+        return text.tidy_spaces(line.translate(_CONTROLS))
 
     def pieces(self, ids: Iterable[int]) -> list[str]:
         return [self._pieces.id_to_piece(i - RESERVED).replace(_STAND_IN, _SPACE) for i in ids]
+
+    def unknown_share(self, lines: Sequence[str]) -> float:
+        """Of the lines, those with a character that it can write only as <unk>."""
+        unknown = self._pieces.unk_id() + RESERVED
+        return sum(unknown in ids for ids in self.encode(lines)) / len(lines)
 
     def words(self) -> dict[str, int]:
         """The id of each subword that starts a word, by its text."""
@@ -99,7 +113,15 @@ class Tokenizer:
     @functools.cached_property
     def blank(self) -> Bool[np.ndarray, " vocab"]:
         """The ids that show nothing by themselves: spaces, and parts of a character."""
-        return np.array([not self.decode([i]) for i in range(self.size)])
+        return np.array([not text.is_visible(self.decode([i])) for i in range(self.size)])
+
+    @functools.cached_property
+    def runs(self) -> Int[np.ndarray, "vocab 2"]:
+        """The repetition that the loop guard allows each id, whatever the source."""
+        pieces = (piece.replace(_SPACE, " ") for piece in self.pieces(range(RESERVED, self.size)))
+        # A byte is named like <0x30>, and stands for one character at most.
+        shown = (chr(int(p[1:-1], 16)) if _BYTE.fullmatch(p) else p for p in pieces)
+        return np.array([(0, 0)] * RESERVED + list(map(repetition.runs_of, shown)), np.int32)
 
 
 class Vocabulary(NamedTuple):
@@ -112,12 +134,20 @@ class Vocabulary(NamedTuple):
     def shared(self) -> bool:
         return self.source is self.target
 
+    def encode_sources(self, lines: Iterable[str]) -> list[list[int]]:
+        """Which kind of space a source has changes nothing."""
+        return self.source.encode(list(map(text.plain_spaces, lines)))
+
+    def contents(self) -> dict[str, bytes]:
+        """By file name."""
+        models = [self.source.model] if self.shared else [self.source.model, self.target.model]
+        return dict(zip(FILES, models, strict=False))
+
     def save(self, folder: epath.Path) -> None:
-        files.write(folder / "source.model", self.source.model)
-        if not self.shared:
-            files.write(folder / "target.model", self.target.model)
+        for name, content in self.contents().items():
+            files.write(folder / name, content)
 
     @classmethod
     def load(cls, folder: epath.Path, shared: bool) -> Self:
-        source = Tokenizer.read(folder / "source.model")
-        return cls(source, source if shared else Tokenizer.read(folder / "target.model"))
+        source = Tokenizer.read(folder / FILES[0])
+        return cls(source, source if shared else Tokenizer.read(folder / FILES[1]))

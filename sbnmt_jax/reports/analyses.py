@@ -7,7 +7,7 @@ import numpy as np
 import sacrebleu
 from jaxtyping import Int
 
-from sbnmt_jax.metrics import Lines
+from sbnmt_jax.metrics import Lines, given
 
 Words = Sequence[list[str]]  # Of each sentence.
 
@@ -52,9 +52,8 @@ def most_different(
 ) -> list[tuple[int, list[float]]]:
     """The lines on which the best and worst sentence chrF lie furthest apart, with each chrF."""
     metric, differing = sacrebleu.CHRF(), {}
-    for i, outputs in enumerate(zip(*systems, strict=True)):
+    for i, (gold, *outputs) in enumerate(zip(given(references), *systems, strict=True)):
         if len(distinct := set(outputs)) > 1:
-            gold = [reference[i] for reference in references]
             scores = {line: metric.sentence_score(line, gold).score for line in distinct}
             differing[i] = [scores[line] for line in outputs]
     return sorted(differing.items(), key=lambda item: min(item[1]) - max(item[1]))[:count]

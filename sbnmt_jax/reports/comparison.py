@@ -17,16 +17,16 @@ Comparison = dict[str, Any]
 
 def compare(systems: dict[str, list[Trial]], test: TestSet, config: DataConfig) -> Comparison:
     """`test.sources` may be empty; sentences are then grouped by the reference's length."""
-    references = test.references
+    references, config = test.references, metrics.settled(config, test.references)
     counts = {
-        name: [bootstrap.counts_of(trial.outputs, references, config) for trial in trials]
+        name: [metrics.main_counts(trial.outputs, references, config) for trial in trials]
         for name, trials in systems.items()
     }
     estimates = {name: bootstrap.estimate(seeds) for name, seeds in counts.items()}
     baseline = next(iter(estimates.values()))
-    measured = (test.sources, config.source) if test.sources else (references[0], config.target)
-    groups = analyses.length_groups([len(words) for words in metrics.words(*measured)])
-    gold = metrics.words(references[0], config.target, config.lowercase_scores)
+    gold = metrics.words(references[0], config)
+    of_source = metrics.settled(DataConfig(target=config.source), [test.sources])
+    groups = analyses.length_groups(list(map(len, metrics.words(test.sources, of_source) or gold)))
 
     rows = [
         {
@@ -51,7 +51,7 @@ def compare(systems: dict[str, list[Trial]], test: TestSet, config: DataConfig) 
     ]
     return {
         "metric": metrics.main_metric(config),
-        "signature": metrics.bleu(references[0], references, config)["signature"],
+        "signature": metrics.signature(metrics.bleu_metric(config), references),
         "sentences": len(references[0]),
         "length_of": "source" if test.sources else "reference",
         "systems": rows,
@@ -62,12 +62,13 @@ def compare(systems: dict[str, list[Trial]], test: TestSet, config: DataConfig) 
 def _figures(
     trial: Trial, test: TestSet, gold: list[list[str]], config: DataConfig
 ) -> dict[str, Any]:
-    outputs = metrics.words(trial.outputs, config.target, config.lowercase_scores)
-    bleu = metrics.bleu_metric(config).corpus_score(trial.outputs, test.references)
+    outputs = metrics.words(trial.outputs, config)
+    bleu = metrics.counts_of(metrics.bleu_metric(config), trial.outputs, test.references)
+    written, wanted = bleu.sentences[:, :2].sum(0).tolist()
     return trial.figures | {
-        "bleu": bleu.score,
+        "bleu": bleu.of(),
         "chrf": metrics.chrf(trial.outputs, test.references, config)["chrf"],
-        "length_ratio": bleu.ratio,
+        "length_ratio": written / max(1, wanted),
         "first_four": analyses.edge_accuracy(outputs, gold, last=False),
         "last_four": analyses.edge_accuracy(outputs, gold, last=True),
         "by_position": analyses.accuracy_by_position(outputs, gold),

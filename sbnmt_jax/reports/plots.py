@@ -44,7 +44,7 @@ def plots(comparison: Comparison) -> Iterator[Plot]:
     edges = {"first_four": "First four", "last_four": "Last four"}
     yield Plot(
         "The first and last four words",
-        "The share that stand in the same place as in the first reference.",
+        "The share that stand in the same place as in the first reference, punctuation aside.",
         _drawn(lambda axes: _dots(axes, systems, edges, "Accuracy, %")),
     )
     yield Plot(

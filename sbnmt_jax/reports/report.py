@@ -1,15 +1,37 @@
 """Writes a comparison as JSON, and as one HTML page that needs no other file."""
 
 import base64
+import re
 
 from etils import epath
 
 from sbnmt_jax import files
+from sbnmt_jax.errors import UserError
 from sbnmt_jax.reports import pages, table
 from sbnmt_jax.reports.comparison import Comparison
 from sbnmt_jax.reports.plots import plots
 
 JSON, HTML = "comparison.json", "report.html"
+
+# How the files of a comparison begin.
+_OURS = {
+    JSON: rb'\{\s*"metric": "\w+",\s*"signature": ',
+    HTML: rb"(?s)<!doctype html>.*<title>Comparison of \d+ systems</title>",
+}
+
+
+def check_usable(folder: epath.Path) -> None:
+    """Refuses a folder in which it would write over something that no comparison made."""
+    if folder.exists() and not folder.is_dir():
+        raise UserError(f"--output names a folder, and {folder} is a file.")
+    for name, beginning in _OURS.items():
+        if (folder / name).exists():
+            with (folder / name).open("rb") as file:
+                if not re.match(beginning, file.read(400)):
+                    raise UserError(
+                        f"{folder / name} is not a comparison's, and would be written over. "
+                        "Move it, or choose another --output."
+                    )
 
 
 def write(comparison: Comparison, folder: epath.Path) -> None:

@@ -1,5 +1,6 @@
 """From the arguments of `sbnmt compare` to systems, each with one member for every seed."""
 
+import itertools
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -24,6 +25,10 @@ class Member(NamedTuple):
     def location(self) -> epath.Path:
         return self.path / self.stage if self.stage else self.path
 
+    @property
+    def model(self) -> epath.Path:
+        return self.path / self.stage / workdir.MODEL if self.stage else self.path
+
 
 def systems_of(arguments: Iterable[str]) -> dict[str, list[Member]]:
     """Members share a system if given one name, or if they are stages that differ only in seed."""
@@ -36,8 +41,16 @@ def systems_of(arguments: Iterable[str]) -> dict[str, list[Member]]:
             continue
         for member in _members(files.locate(argument)):
             # A stage that was copied from another run is the same member, and counts once.
-            group = groups.setdefault((False, _identity(member, ignoring="seed")), {})
-            group.setdefault(_identity(member), member)
+            # One that was trained again with the same seed is no further seed, but another system.
+            system, seed, made = (
+                _settings(member, ignoring="seed"),
+                _settings(member),
+                _made(member),
+            )
+            for again in itertools.count():
+                group = groups.setdefault((False, f"{system} {again}"), {})
+                if _made(group.setdefault(seed, member)) == made:
+                    break
 
     members = [list(group.values()) for group in groups.values()]
     choices = [
@@ -71,7 +84,7 @@ def _finished(run: epath.Path, stages: list[str]) -> Iterator[Member]:
         yield Member(run, stage)
 
 
-def _identity(member: Member, ignoring: str = "") -> str:
+def _settings(member: Member, ignoring: str = "") -> str:
     if not member.stage:
         return str(member.path)
     made_with = files.read_json(member.location / workdir.FINGERPRINT)
@@ -79,3 +92,11 @@ def _identity(member: Member, ignoring: str = "") -> str:
         settings.pop(ignoring, None)
     tuned = bool(workdir.tuned_search(member.path, member.stage))
     return json.dumps([member.stage, tuned, made_with], sort_keys=True)
+
+
+def _made(member: Member) -> object:
+    """What tells apart two stages with the same settings."""
+    if not member.stage:
+        return None
+    devices = workdir.read_run(member.path)["config"]["train"]["cpu_devices"]
+    return model_folder.weights_digest(member.model), devices

@@ -24,6 +24,7 @@ def cells(comparison: Comparison) -> list[list[str]]:
         METRICS[comparison["metric"]]: [f"{s['score']:.2f} ± {s['margin']:.2f}" for s in systems],
         "Gain": ["", *(f"{s['gain']:+.2f}" for s in systems[1:])],
         "p": ["", *(f"{s['p'][baseline]:.3f}" for s in systems[1:])],
+        "Training, all stages": [_cost(s) for s in systems],
         "Seeds": [_seeds(s["seeds"]) for s in systems],
         "Search": ["; ".join(dict.fromkeys(map(_search, s["search"]))) for s in systems],
     }
@@ -38,6 +39,13 @@ def as_text(comparison: Comparison) -> str:
 
     heading, *rows = cells(comparison)
     return tabulate(rows, heading, tablefmt="github", disable_numparse=True)
+
+
+def _cost(system: dict[str, Any]) -> str:
+    if "training_steps" not in system:
+        return ""
+    cost = f"{system['training_steps']:,.0f} steps, {system['training_tokens']:,.0f} tokens"
+    return cost + " after init_from" * bool(system["after_init_from"])
 
 
 def _seeds(scores: list[float]) -> str:

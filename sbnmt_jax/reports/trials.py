@@ -11,9 +11,9 @@ from sbnmt_jax import devices, files
 from sbnmt_jax.model_folder import Blueprint
 from sbnmt_jax.models.interface import Params
 from sbnmt_jax.reports.systems import Member
-from sbnmt_jax.runs.workdir import MODEL
+from sbnmt_jax.runs import cost
 from sbnmt_jax.training import SPEED
-from sbnmt_jax.translator import Translator
+from sbnmt_jax.translator import COPY, Translator
 
 PLAIN, FUTURE_OFF = ", plain search", ", future off"
 
@@ -29,7 +29,8 @@ def trials_of(
     member: Member, blueprint: Blueprint, params: Params, sources: list[str], beams: Sequence[int]
 ) -> dict[str, Trial]:
     """By what is added to the system's name."""
-    figures = {"parameters": sum(x.size for x in jax.tree.leaves(params))}
+    figures: dict[str, float] = {"parameters": sum(x.size for x in jax.tree.leaves(params))}
+    figures |= cost.of(member.model) or {}
     if (speed := member.location / SPEED).exists():
         figures["training_tokens_per_second"] = files.read_json(speed)["source_tokens_per_second"]
     params = devices.place(params, blueprint.config.model)
@@ -37,12 +38,14 @@ def trials_of(
         suffix: _trial(variant, params, sources, figures)
         for suffix, variant in _variants(member, blueprint).items()
     }
-    by_beam = {
-        beam: Translator(blueprint.changed(search={"beam_size": beam}), params).translate(sources)
-        if beam != blueprint.config.search.beam_size
-        else trials[""].outputs
-        for beam in beams
-    }
+
+    def at(beam: int) -> list[str]:
+        if beam == blueprint.config.search.beam_size:
+            return trials[""].outputs
+        changed = blueprint.changed(search={"beam_size": beam})
+        return Translator(changed, params, quiet=True).translate(sources)
+
+    by_beam = {beam: at(beam) for beam in beams}
     return trials | {"": trials[""]._replace(by_beam=by_beam)}
 
 
@@ -58,7 +61,7 @@ def by_variant(seeds: list[dict[str, Trial]]) -> dict[str, list[Trial]]:
 
 def _variants(member: Member, blueprint: Blueprint) -> dict[str, Blueprint]:
     variants, model = {"": blueprint}, blueprint.config.model
-    untuned = Blueprint.load(member.location / MODEL) if member.stage else blueprint
+    untuned = Blueprint.load(member.model)
     plain = blueprint.changed(search={"rescore": False, "alpha": untuned.config.search.alpha})
     if plain.config != blueprint.config:
         variants[PLAIN] = plain
@@ -73,11 +76,12 @@ def _trial(
     blueprint: Blueprint, params: Params, sources: list[str], figures: dict[str, float]
 ) -> Trial:
     translator, search = Translator(blueprint, params), blueprint.config.search
-    translator.search(sources)  # Compiles.
+    Translator(blueprint, params, quiet=True).search(sources)  # Compiles.
     started = time.perf_counter()
     found = translator.search(sources)
     seconds = time.perf_counter() - started
-    winners = [t.hypotheses[0].direction for t in found if t.hypotheses]
+    searched = [piece for line in found for piece in line.pieces or [line] if piece.hypotheses]
+    winners = [way for piece in searched if (way := piece.hypotheses[0].direction) != COPY]
     figures = figures | {"decoded_sentences_per_second": len(sources) / seconds}
     for label in ("l2r", "r2l"):
         figures[f"won_by_{label}"] = 100 * winners.count(label) / max(1, len(winners))

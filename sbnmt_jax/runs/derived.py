@@ -14,7 +14,7 @@ from sbnmt_jax.model_folder import Blueprint
 from sbnmt_jax.runs.prepare import GOLD
 from sbnmt_jax.runs.stage import Facts, ModelStage, Run, Settings, Stage
 from sbnmt_jax.runs.tune import Tune
-from sbnmt_jax.runs.workdir import MODEL, tuned_search
+from sbnmt_jax.runs.workdir import tuned_search
 from sbnmt_jax.searcher import Searcher
 from sbnmt_jax.symbols import L2R, R2L, Direction
 from sbnmt_jax.training.monitor import progress_bar
@@ -82,7 +82,7 @@ class Rerank(ModelStage):
 
     forward: ModelStage
     backward: ModelStage
-    folder = "rerank"
+    folder, is_cheap = "rerank", True
 
     def upstream(self) -> list[Stage]:
         return [self.forward, self.backward]
@@ -91,11 +91,10 @@ class Rerank(ModelStage):
         return run.settings("rerank_size")
 
     def blueprint(self, run: Run) -> Blueprint:
-        blueprint = Blueprint(run.config, run.vocabulary, (L2R, R2L), "rerank")
+        blueprint = run.blueprint((L2R, R2L), "rerank")
         return blueprint.changed(search={"beam_size": run.config.rerank_size})
 
     def run(self, run: Run, folder: epath.Path) -> Facts:
-        run.hosts.leader(lambda: self.blueprint(run).save(folder / MODEL))
         return self.store(
             run, {"l2r": self.forward.weights(run), "r2l": self.backward.weights(run)}
         )
@@ -106,6 +105,7 @@ class Score(Stage):
     model: ModelStage
     split: str
     tuned: bool
+    is_cheap = True
 
     @property
     def folder(self) -> str:
@@ -129,9 +129,9 @@ class Score(Stage):
 
         def score() -> Facts:
             files.write(folder / "output.txt", text.encode_lines(outputs))
-            scores = metrics.report(outputs, test.references, run.config.data)
+            scores = metrics.report(outputs, test.references, run.config.scoring)
             metric = metrics.main_metric(run.config.data)
             log.info("%s: %s %.2f.", self.folder, metric, scores[metric])
-            return scores
+            return scores | {"seen_in_training": run.seen_in_training(test.sources)}
 
         return run.hosts.leader(score)

@@ -1,7 +1,7 @@
 """What a run is given, checked and identified before any stage starts."""
 
 import contextlib
-import hashlib
+import dataclasses
 import logging
 import time
 import uuid
@@ -12,20 +12,25 @@ from sbnmt_jax import files, loading, model_folder
 from sbnmt_jax.config import Config, flatten
 from sbnmt_jax.config.schema import FILES
 from sbnmt_jax.data import sources
-from sbnmt_jax.data.corpus import Corpus, Split, survey
+from sbnmt_jax.data.corpus import Corpus, Split, TestSet, survey
 from sbnmt_jax.errors import UserError
 from sbnmt_jax.hosts import Hosts
+from sbnmt_jax.model_folder import Blueprint
+from sbnmt_jax.models.interface import Params
+from sbnmt_jax.runs import formats, workdir
+from sbnmt_jax.runs.stage import Run
 
 log = logging.getLogger(__name__)
 
 SHARING_SECONDS = 10  # How long a network file system may take to show a new file.
 
+_VOCABULARY = ("vocab.shared", "vocab.size", "vocab.kind", "vocab.lowercase")
 _SHAPE = ("model.architecture", "model.width", "model.encoder_layers", "model.decoder_layers")
 _TRANSFORMER_SHAPE = ("model.ffn_width", "model.heads", "model.norm")
 _RECURRENT_SHAPE = ("model.attention", "model.bidirectional")
 
 
-def check_hosts_agree(hosts: Hosts, config: Config, workdir: epath.Path) -> None:
+def check_hosts_agree(hosts: Hosts, config: Config, folder: epath.Path) -> None:
     if hosts.count == 1:
         return
     first, *others = hosts.each(lambda: flatten(config))
@@ -33,17 +38,17 @@ def check_hosts_agree(hosts: Hosts, config: Config, workdir: epath.Path) -> None
         raise UserError(f"The hosts were given different values of {', '.join(sorted(differing))}.")
 
     def leave_token() -> str:
-        files.write(workdir / ".hosts", (token := uuid.uuid4().hex).encode())
+        files.write(folder / ".hosts", (token := uuid.uuid4().hex).encode())
         return token
 
     def find_token(token: str) -> None:
         for _ in range(SHARING_SECONDS):
             with contextlib.suppress(FileNotFoundError):
-                if (workdir / ".hosts").read_text() == token:
+                if (folder / ".hosts").read_text() == token:
                     return
             time.sleep(1)
         raise UserError(
-            f"The workdir {workdir} is not shared with host 0. Give all hosts one gs:// or "
+            f"The workdir {folder} is not shared with host 0. Give all hosts one gs:// or "
             "network folder as --workdir."
         )
 
@@ -54,9 +59,27 @@ def check_hosts_agree(hosts: Hosts, config: Config, workdir: epath.Path) -> None
 def corpus(hosts: Hosts, config: Config) -> Corpus:
     splits = hosts.leader(lambda: survey(sources.text_folder(config.data), config.data))
     found = Corpus({name: Split(*split) for name, split in splits.items()}, config.data.encoding)
-    if found.held_out:
-        log.info("There is no dev split: %d training pairs are held out.", len(found.held_out))
+    if held := len(found.held_out):
+        log.info("No dev split: up to %d training pairs are held out, with their copies.", held)
     return found
+
+
+def test_set_of(run: epath.Path, split: str) -> TestSet:
+    """A run's own test set: from where it lay, or from where `data.path` now leads."""
+    data, stored = loading.stored_config(run).data, workdir.read_run(run)
+    wanted, fault = workdir.data_digest(run, split), ""
+    for path in dict.fromkeys([stored.get("data_folder", data.path), data.path]):
+        try:
+            folder = sources.text_folder(dataclasses.replace(data, path=path))
+            found = Corpus(survey(folder, data), data.encoding)
+            if split not in found.test_names:
+                raise UserError(f"--split must be one of {', '.join(found.test_names)}.")
+            if wanted and not formats.is_same_data(wanted, found.digest(split), stored["format"]):
+                raise UserError(f"The {split} data in {folder} is not what {run} was scored on.")
+            return found.test_set(split)
+        except UserError as error:
+            fault = fault or str(error)
+    raise UserError(f"{fault} Give the test set as --source and --reference.")
 
 
 def file_digests(config: Config) -> dict[str, str]:
@@ -66,16 +89,33 @@ def file_digests(config: Config) -> dict[str, str]:
     if config.init_from:
         blueprint, params = loading.open_model(config.init_from)
         _check_fits(blueprint, config)
-        content = [model_folder.serialised(params), *(t.model for t in blueprint.vocabulary)]
-        digests["init_from"] = hashlib.sha256(b"".join(content)).hexdigest()
+        digests["init_from"] = _model_digest(blueprint, params)
     return {key: digest[:16] for key, digest in digests.items()}
 
 
-def _check_fits(blueprint: model_folder.Blueprint, config: Config) -> None:
+def starting_model(run: Run) -> tuple[Blueprint, Params]:
+    """`init_from`, if it is still the model that the run was bound to."""
+    model = loading.open_model(run.config.init_from)
+    run.check_digest("init_from", _model_digest(*model))
+    return model
+
+
+def _model_digest(blueprint: Blueprint, params: Params) -> str:
+    content = [model_folder.serialised(params), *(t.model for t in blueprint.vocabulary)]
+    return files.checksum(b"".join(content))
+
+
+def _check_fits(blueprint: Blueprint, config: Config) -> None:
+    if given := [key for key in FILES if flatten(config)[key]]:
+        raise UserError(
+            f"init_from brings its own vocabulary and embeddings. Leave out {given[0]}."
+        )
     if blueprint.system == "rerank":
         raise UserError("init_from is a reranker. Export its l2r or r2l stage, and give that.")
     ours, theirs = flatten(config), flatten(blueprint.config)
     transformer = blueprint.config.model.architecture == "transformer"
-    keys = ["vocab.shared", *_SHAPE, *(_TRANSFORMER_SHAPE if transformer else _RECURRENT_SHAPE)]
+    keys = [*_VOCABULARY, *_SHAPE, *(_TRANSFORMER_SHAPE if transformer else _RECURRENT_SHAPE)]
     if needed := [f"--config.{key}={theirs[key]}" for key in keys if theirs[key] != ours[key]]:
-        raise UserError(f"init_from is a model of another shape. Add {' '.join(needed)}")
+        raise UserError(
+            f"init_from is a model of another shape or vocabulary. Add {' '.join(needed)}"
+        )

@@ -8,15 +8,18 @@ from collections.abc import Iterator
 import numpy as np
 from etils import epath
 
-from sbnmt_jax import files, loading
-from sbnmt_jax.data import store
+from sbnmt_jax import files
+from sbnmt_jax.data import store, text, tokenizer
 from sbnmt_jax.data.tokenizer import Tokenizer, Vocabulary
 from sbnmt_jax.errors import UserError
-from sbnmt_jax.runs.stage import VOCABULARY, Facts, Run, Settings, Stage
+from sbnmt_jax.runs import inputs
+from sbnmt_jax.runs.stage import Facts, Run, Settings, Stage
+from sbnmt_jax.runs.workdir import CORPUS, VOCABULARY, Inputs
 
 log = logging.getLogger(__name__)
 
 _BLOCK = 10_000
+_MOST_UNKNOWN = 0.1  # The share of sentences that may hold <unk>.
 
 
 class LearnVocabulary(Stage):
@@ -30,6 +33,12 @@ class LearnVocabulary(Stage):
             return run.settings("init_from")
         return run.settings("vocab") | {"the training data": run.corpus.digest("train")}
 
+    def content(self, workdir: epath.Path) -> Inputs:
+        paths = [workdir / self.folder / name for name in tokenizer.FILES]
+        return {
+            self.folder: " ".join(files.digest(path) for path in paths if path.exists()) or None
+        }
+
     def run(self, run: Run, folder: epath.Path) -> Facts:
         def learn() -> Facts:
             vocabulary = _vocabulary(run)
@@ -41,27 +50,41 @@ class LearnVocabulary(Stage):
 
 def _vocabulary(run: Run) -> Vocabulary:
     config = run.config.vocab
-    if run.config.init_from:
-        return loading.open_model(run.config.init_from)[0].vocabulary
 
-    def sample(*sides: int) -> Iterator[str]:
-        stride = -(-run.corpus.splits["train"].lines // config.sample)
+    def sample(most: int, *sides: int) -> Iterator[str]:
+        stride = -(-run.corpus.splits["train"].lines // most)
         pairs = itertools.islice(run.corpus.training_pairs(), 0, None, stride)
-        return (pair[side] for pair in pairs for side in sides)
+        return (pair[1] if side else text.plain_spaces(pair[0]) for pair in pairs for side in sides)
 
-    def tokenizer(given: str, *sides: int) -> Tokenizer:
+    def checked(given: Tokenizer, key: str, *sides: int) -> Tokenizer:
+        for side in sides:
+            share = given.unknown_share(list(sample(_BLOCK, side)))
+            name = "targets" if side else "sources"
+            said = f"{share:.1%} of the {name} have characters that {key} lacks"
+            if share > _MOST_UNKNOWN:
+                raise UserError(
+                    f"{said}, which would be lost as <unk>. Leave it out, to learn one."
+                )
+            log.info("%s.", said)
+        return given
+
+    def of(key: str, given: str, *sides: int) -> Tokenizer:
         if given:
-            return Tokenizer.read(files.locate(given))
-        return Tokenizer.learn(sample(*sides), config)
+            return checked(Tokenizer.read(run.file(key)), key, *sides)
+        return Tokenizer.learn(sample(config.sample, *sides), config)
 
-    if config.shared:
-        both = tokenizer(config.source_model, 0, 1)
-        return Vocabulary(both, both)
-    return Vocabulary(tokenizer(config.source_model, 0), tokenizer(config.target_model, 1))
+    if run.config.init_from:
+        vocabulary = inputs.starting_model(run)[0].vocabulary
+        for side, given in enumerate(vocabulary):
+            checked(given, "the vocabulary of init_from", side)
+        return vocabulary
+    source = of("vocab.source_model", config.source_model, *((0, 1) if config.shared else (0,)))
+    target = source if config.shared else of("vocab.target_model", config.target_model, 1)
+    return Vocabulary(source, target)
 
 
 class Tokenise(Stage):
-    folder = "corpus"
+    folder = CORPUS
 
     def upstream(self) -> list[Stage]:
         return [LearnVocabulary()]
@@ -107,8 +130,9 @@ def _tokenise(run: Run, folder: epath.Path) -> Facts:
     counts = Counter(kept=0, empty=0, too_long=0)
     with store.writing(folder, "source") as sources, store.writing(folder, "target") as targets:
         while block := list(itertools.islice(pairs, _BLOCK)):
-            sides = zip(run.vocabulary, zip(*block, strict=True), strict=True)
-            encoded = zip(*(tokenizer.encode(lines) for tokenizer, lines in sides), strict=True)
+            read, written = zip(*block, strict=True)
+            ids = run.vocabulary.encode_sources(read), run.vocabulary.target.encode(written)
+            encoded = zip(*ids, strict=True)
             whole = [(source, target) for source, target in encoded if source and target]
             kept = [(s, t) for s, t in whole if len(s) <= limit and len(t) <= limit]
             counts.update(
@@ -123,4 +147,9 @@ def _tokenise(run: Run, folder: epath.Path) -> Facts:
     if not counts["kept"]:
         raise UserError(f"No training pair is left: {summary}. Raise data.max_length.")
     log.info("Training pairs: kept %d; %s.", counts["kept"], summary)
+    for split in run.corpus.test_names:
+        held = run.corpus.test_set(split).sources
+        seen = run.seen_in_training(held)
+        level = logging.WARNING if seen else logging.INFO
+        log.log(level, "%s: %d of %d sources are also training sources.", split, seen, len(held))
     return dict(counts)

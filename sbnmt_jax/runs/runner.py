@@ -12,15 +12,17 @@ from etils import epath
 
 from sbnmt_jax import files, metrics
 from sbnmt_jax.config import Config
-from sbnmt_jax.config.custom import function_of
+from sbnmt_jax.config.custom import function_of, is_same
 from sbnmt_jax.devices import cache_compilations
 from sbnmt_jax.errors import UserError
 from sbnmt_jax.hosts import Hosts
-from sbnmt_jax.runs import inputs, lock, recipes
+from sbnmt_jax.runs import inputs as given
+from sbnmt_jax.runs import lock, recipes
 from sbnmt_jax.runs import workdir as stored
 from sbnmt_jax.runs.derived import Score
-from sbnmt_jax.runs.stage import ModelStage, Run, Stage, fingerprint, in_order
+from sbnmt_jax.runs.stage import ModelStage, Run, Stage, fingerprint, in_order, inputs_of
 from sbnmt_jax.runs.tune import Tune
+from sbnmt_jax.training import CHECKPOINTS
 
 log = logging.getLogger(__name__)
 
@@ -38,12 +40,12 @@ def train(
 
     with hosts.stop.listening(), contextlib.ExitStack() as stack:
         hosts.leader(lambda: stack.enter_context(lock.held(folder, hosts.stop.make)))
-        inputs.check_hosts_agree(hosts, config, folder)
+        given.check_hosts_agree(hosts, config, folder)
         if config.tune and hosts.leader(lambda: stored.format_of(folder)) == 1:
             log.info("This run was begun without tuning. To tune, --reuse it in a new --workdir.")
             config = dataclasses.replace(config, tune=False)
-        digests = hosts.leader(lambda: inputs.file_digests(config))
-        run = Run(config, folder, hosts, inputs.corpus(hosts, config), digests)
+        digests = hosts.leader(lambda: given.file_digests(config))
+        run = Run(config, folder, hosts, given.corpus(hosts, config), digests)
         splits = run.corpus.test_names
         stages = in_order([Score(m, split, config.tune) for m in models for split in splits])
         hosts.leader(lambda: _open_workdir(run, stages, models, others))
@@ -72,32 +74,82 @@ def _open_workdir(
     stored.check_usable(run.workdir, [stage.folder for stage in stages])
     for other in reuse:
         stored.read_run(other)
-    for stage in stages:
-        if _is_bound(stage, run.workdir / stage.folder):
-            stored.check_unchanged(run.workdir / stage.folder, fingerprint(stage, run))
+    _check_recipe(run)
+    bound = [stage for stage in stages if _is_bound(stage, run.workdir / stage.folder)]
+    for stage in bound:
+        stored.check_unchanged(run.workdir / stage.folder, fingerprint(stage, run))
+    for stage in bound:  # Formats 1 and 2 have no such file, and are bound from here on.
+        if not (path := run.workdir / stage.folder / stored.INPUTS).exists():
+            files.write_json(path, inputs_of(stage, run.workdir))
+    if stored.format_of(run.workdir) < 3:
+        log.info("This run keeps the scores that it has. To score it anew, --reuse it.")
     if not all((run.workdir / stage.folder / stored.DONE).exists() for stage in stages):
         (run.workdir / stored.RESULTS).unlink(missing_ok=True)
     description = {
         "format": stored.format_of(run.workdir),
         "models": [model.folder for model in models],
         "config": dataclasses.asdict(run.config),
+        "data_folder": run.corpus.splits["train"].paths[0].rpartition("/")[0],
     }
     files.write_json(run.workdir / stored.RUN, description)
+
+
+def _check_recipe(run: Run) -> None:
+    """Another recipe would leave the trained models out of the run's results and its stages."""
+    if not (run.workdir / stored.RUN).exists():
+        return
+    before = stored.read_run(run.workdir)
+    was, now = before["config"]["recipe"], run.config.recipe
+    kept = [
+        run.workdir / name / part
+        for name in before["models"]
+        for part in (stored.DONE, CHECKPOINTS)
+    ]
+    if not is_same(now, was) and any(path.exists() for path in kept):
+        raise stored.refusal("The run", run.workdir, [f'recipe was "{was}" and is now "{now}"'])
+
+
+def _changed_inputs(stage: Stage, workdir: epath.Path, wanted: stored.Inputs) -> list[str]:
+    """The upstream stages whose content a stored stage was not made from."""
+    path = workdir / stage.folder / stored.INPUTS
+    made_from = files.read_json(path) if path.exists() else inputs_of(stage, workdir)
+    return [name for name, digest in wanted.items() if made_from.get(name) != digest]
 
 
 def _complete(stage: Stage, run: Run, reuse: list[epath.Path]) -> None:
     folder = run.workdir / stage.folder
 
     def is_finished() -> bool:
-        if (folder / stored.DONE).exists():
-            log.info("%s: already finished.", stage.folder)
-            return True
-        if stage.has_progress(folder):
+        inputs = inputs_of(stage, run.workdir)
+        if _is_bound(stage, folder) and is_current(inputs):
+            if (folder / stored.DONE).exists():
+                log.info("%s: already finished.", stage.folder)
+                return True
             files.remove_partial(folder)
             return False
         wanted = fingerprint(stage, run)
-        stored.begin(folder, wanted)
-        return any(stored.reuse(other / stage.folder, folder, wanted) for other in reuse)
+        stored.begin(folder, wanted, inputs)
+        for other in reuse:
+            if (
+                (other / stage.folder / stored.DONE).exists()
+                and not (stage.is_cheap and stored.format_of(other) < 3)  # Another search's.
+                and not stored.differences(other / stage.folder, wanted)
+                and not _changed_inputs(stage, other, inputs)
+            ):
+                stored.copy_stage(other / stage.folder, folder)
+                return True
+        return False
+
+    def is_current(inputs: stored.Inputs) -> bool:
+        if not (changed := _changed_inputs(stage, run.workdir, inputs)):
+            return True
+        found = [f"{name} is no longer what it was made from" for name in changed]
+        if not stage.is_cheap:
+            remedy = f"Delete {folder} to have it made again, or"
+            raise stored.refusal(f"The stage {stage.folder}", run.workdir, found, remedy)
+        log.info("%s: made again, since %s.", stage.folder, found[0])
+        files.remove(run.workdir / stored.RESULTS)
+        return False
 
     if not run.hosts.leader(is_finished):
         started = time.monotonic()

@@ -1,25 +1,29 @@
 """What a stage is, and what it can reach."""
 
 import functools
+import re
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 from etils import epath
 
-from sbnmt_jax.config import Config, flatten
+from sbnmt_jax import files, model_folder
+from sbnmt_jax.config import Config, digests, flatten
 from sbnmt_jax.data.corpus import Corpus, TestSet
+from sbnmt_jax.data.profile import Profile
 from sbnmt_jax.data.store import Sentences
 from sbnmt_jax.data.tokenizer import Vocabulary
+from sbnmt_jax.errors import UserError
 from sbnmt_jax.hosts import Hosts
-from sbnmt_jax.model_folder import Blueprint, load_weights, save_weights
+from sbnmt_jax.model_folder import Blueprint, System
 from sbnmt_jax.models.interface import Params
-from sbnmt_jax.runs.workdir import MODEL
+from sbnmt_jax.runs.formats import CODE
+from sbnmt_jax.runs.workdir import CORPUS, MODEL, VOCABULARY, Inputs
+from sbnmt_jax.symbols import Directions
 
 Settings = dict[str, Any]
 Facts = dict[str, Any]
-
-VOCABULARY = "vocabulary"
 
 # These change how fast a result comes or how it is stored, and not what it is.
 _UNBINDING = {
@@ -44,6 +48,30 @@ class Run:
     def vocabulary(self) -> Vocabulary:
         return Vocabulary.load(self.workdir / VOCABULARY, self.config.vocab.shared)
 
+    @functools.cached_property
+    def profile(self) -> Profile:
+        return Profile.of(self.workdir / CORPUS, self.vocabulary, self.config)
+
+    def blueprint(self, directions: Directions, system: System) -> Blueprint:
+        return Blueprint(self.config, self.vocabulary, directions, system, self.profile)
+
+    def file(self, key: str) -> epath.Path:
+        """The file that a setting names, if it is still the one that the run was bound to."""
+        path = files.locate(flatten(self.config)[key])
+        self.check_digest(key, files.digest(path))
+        return path
+
+    def check_digest(self, key: str, digest: str) -> None:
+        if not digest.startswith(self.digests[key]):
+            raise UserError(
+                f"{key} has changed since this command began. Restore it, and run again."
+            )
+
+    def seen_in_training(self, sources: list[str]) -> int:
+        """How many of these the training pairs have as their source."""
+        trained = Sentences.open(self.workdir / CORPUS, "source")
+        return trained.count_among(self.vocabulary.encode_sources(sources))
+
     def test_set(self, name: str) -> TestSet:
         test = TestSet(*self.hosts.leader(lambda: self.corpus.test_set(name)))
         return test.unsegmented(self.config.data.joiner)
@@ -64,6 +92,14 @@ class Run:
 class Stage:
     """A step of a recipe, with a folder of its own. Every host calls `run`."""
 
+    is_cheap = False  # If so, it is made again when the weights that it came from have changed.
+
+    def __eq__(self, other: object) -> bool:
+        return type(self) is type(other) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash(self.folder)
+
     @property
     def folder(self) -> str:
         """Relative to the workdir; also the stage's name."""
@@ -80,6 +116,10 @@ class Stage:
     def check(self, config: Config) -> None:
         """Refuses settings that could not work, before any stage has run."""
 
+    def content(self, workdir: epath.Path) -> Inputs:
+        """Its digest by its name, if its settings alone do not fix its result."""
+        return {}
+
     def has_progress(self, folder: epath.Path) -> bool:
         """Whether an unfinished attempt has left work that is worth going on from."""
         return False
@@ -94,25 +134,41 @@ class ModelStage(Stage):
     def blueprint(self, run: Run) -> Blueprint:
         raise NotImplementedError
 
+    def content(self, workdir: epath.Path) -> Inputs:
+        return {self.folder: model_folder.weights_digest(workdir / self.folder / MODEL)}
+
     def weights(self, run: Run) -> Params:
-        return load_weights(run.workdir / self.folder / MODEL)
+        return model_folder.load_weights(run.workdir / self.folder / MODEL)
 
     def store(self, run: Run, params: Params) -> Facts:
-        run.hosts.leader(lambda: save_weights(run.workdir / self.folder / MODEL, params))
+        folder = run.workdir / self.folder / MODEL
+        run.hosts.leader(lambda: self.blueprint(run).save(folder, params))
         return {"parameters": sum(x.size for x in jax.tree.leaves(params))}
 
 
 def fingerprint(stage: Stage, run: Run) -> dict[str, Settings]:
     """The settings of a stage and of all that lies upstream of it, by stage."""
-    found: dict[str, Settings] = {}
-    for upstream in stage.upstream():
-        found |= fingerprint(upstream, run)
-    return found | {stage.folder: stage.settings(run)}
+    found = {}
+    for each in in_order([stage]):
+        found[each.folder] = each.settings(run)
+        if not type(each).__module__.startswith("sbnmt_jax."):
+            found[each.folder] |= {CODE: digests.digest(type(each))}
+    return found
+
+
+def inputs_of(stage: Stage, workdir: epath.Path) -> Inputs:
+    """What the stages upstream of it hold now."""
+    return {k: v for each in in_order(stage.upstream()) for k, v in each.content(workdir).items()}
 
 
 def in_order(goals: list[Stage]) -> list[Stage]:
     """The goals and all that they need, each after its upstream stages."""
     ordered: dict[str, Stage] = {}
-    for goal in goals:
-        ordered |= {stage.folder: stage for stage in [*in_order(goal.upstream()), goal]}
+    for stage in (each for goal in goals for each in [*in_order(goal.upstream()), goal]):
+        if not re.fullmatch(r"[^./][^/]*", stage.folder):
+            raise UserError(f"A stage's name is its folder's, and cannot be {stage.folder!r}.")
+        if ordered.setdefault(stage.folder, stage) != stage:
+            raise UserError(
+                f"The recipe has two different stages named {stage.folder}. Rename one."
+            )
     return list(ordered.values())

@@ -1,12 +1,13 @@
 """The stage that trains a model."""
 
 import dataclasses
+import logging
 from dataclasses import dataclass
 
 import numpy as np
 from etils import epath
 
-from sbnmt_jax import files, loading, metrics
+from sbnmt_jax import metrics
 from sbnmt_jax.config import Config
 from sbnmt_jax.config.checks import check_beam
 from sbnmt_jax.config.schema import TrainConfig
@@ -17,6 +18,7 @@ from sbnmt_jax.data.vectors import with_vectors
 from sbnmt_jax.errors import UserError
 from sbnmt_jax.model_folder import Blueprint, System, search_directions
 from sbnmt_jax.models.interface import Params
+from sbnmt_jax.runs import inputs
 from sbnmt_jax.runs.prepare import GOLD
 from sbnmt_jax.runs.stage import Facts, ModelStage, Run, Settings, Stage
 from sbnmt_jax.runs.workdir import MODEL
@@ -25,7 +27,9 @@ from sbnmt_jax.training import CHECKPOINTS, loop
 from sbnmt_jax.training.checkpoints import Shelf, from_arrays, to_arrays
 from sbnmt_jax.translator import Translator
 
-_SCORING = ("data.target", "data.task", "data.joiner", "data.lowercase_scores")
+log = logging.getLogger(__name__)
+
+_SCORING = ("data.target", "data.task", "data.joiner", "data.lowercase_scores", "data.tokenize")
 _FUSION = ("model.fusion", "model.fusion_weight", "model.future_dropout")
 _TWO_WAY = ("search.pairing", "search.rescore")
 
@@ -74,7 +78,7 @@ class Train(ModelStage):
         return bool(Shelf(folder / CHECKPOINTS).steps())
 
     def blueprint(self, run: Run) -> Blueprint:
-        return Blueprint(run.config, run.vocabulary, self.directions, self.system)
+        return run.blueprint(self.directions, self.system)
 
     def run(self, run: Run, folder: epath.Path) -> Facts:
         config, blueprint, dev = run.config, self.blueprint(run), run.test_set("dev")
@@ -82,8 +86,9 @@ class Train(ModelStage):
         run.hosts.leader(lambda: blueprint.save(folder / MODEL))
 
         def evaluate(params: Params) -> float:
-            outputs = run.hosts.map(Translator(blueprint, params).translate, dev.sources)
-            return metrics.main_score(outputs, dev.references, config.data)
+            translator = Translator(blueprint, params, quiet=True)
+            outputs = run.hosts.map(translator.translate, dev.sources)
+            return metrics.main_score(outputs, dev.references, config.scoring)
 
         task = loop.Task(
             model=blueprint.model(),
@@ -99,18 +104,22 @@ class Train(ModelStage):
     def _initial_weights(self, run: Run, params: Params) -> Params:
         config = run.config
         if self.start or config.init_from:
-            given = (
-                self.start.weights(run) if self.start else loading.open_model(config.init_from)[1]
-            )
-            return from_arrays(to_arrays(params) | to_arrays(given), params)  # A gate stays random.
-        for path, tokenizer, table in [
-            (config.train.source_vectors, run.vocabulary.source, "source_embedding"),
-            (config.train.target_vectors, run.vocabulary.target, "embedding"),
+            given = self.start.weights(run) if self.start else inputs.starting_model(run)[1]
+            ours, theirs = to_arrays(params), to_arrays(given)
+            for names, fate in [
+                (ours.keys() - theirs.keys(), "not in the starting model, and so random"),
+                (theirs.keys() - ours.keys(), "of the starting model that are not used"),
+            ]:
+                if names:
+                    log.warning("%s: weights %s: %s.", self.name, fate, ", ".join(sorted(names)))
+            return from_arrays(ours | theirs, params)
+        for key, tokenizer, table in [
+            ("train.source_vectors", run.vocabulary.source, "source_embedding"),
+            ("train.target_vectors", run.vocabulary.target, "embedding"),
         ]:
-            if path:
+            if key in run.digests:
                 table = table if table in params else "embedding"
-                read = with_vectors(params[table], files.locate(path), tokenizer)
-                params = params | {table: read}
+                params = params | {table: with_vectors(params[table], run.file(key), tokenizer)}
         return params
 
     def _batches(self, run: Run, folder: epath.Path) -> Batches:
@@ -120,7 +129,7 @@ class Train(ModelStage):
             (i, stream)
             for i, variant in enumerate(self.variants)
             for stream, target in enumerate(variant)
-            if gold_only and target is not self.corpus
+            if gold_only and target != self.corpus
         ]
         examples = Examples(
             run.sentences(self.corpus, "source"), variants, self.directions, unlearnt

@@ -1,14 +1,15 @@
 """The stage that chooses a model's search settings on dev."""
 
-import functools
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from etils import epath
 
 from sbnmt_jax import devices, metrics
 from sbnmt_jax.config.schema import MAX_ALPHA
+from sbnmt_jax.reports import bootstrap
 from sbnmt_jax.runs import workdir
 from sbnmt_jax.runs.stage import Facts, ModelStage, Run, Settings, Stage
 from sbnmt_jax.translator import Translator
@@ -16,13 +17,20 @@ from sbnmt_jax.translator import Translator
 log = logging.getLogger(__name__)
 
 _STEP = 0.5
+_LEVEL = 0.05
+
+
+class Setting(NamedTuple):
+    alpha: float
+    rescore: bool
 
 
 @dataclass(frozen=True)
 class Tune(Stage):
-    """Finds the α, with or without rescoring, that does best on dev."""
+    """Leaves the config's α and rescoring, unless others do significantly better on dev."""
 
     model: ModelStage
+    is_cheap = True
 
     @property
     def folder(self) -> str:
@@ -37,22 +45,49 @@ class Tune(Stage):
     def run(self, run: Run, folder: epath.Path) -> Facts:
         blueprint, dev = self.model.blueprint(run), run.test_set("dev")
         params = devices.place(self.model.weights(run), blueprint.config.model)
-        tried: list[Facts] = []
+        tried: dict[Setting, bootstrap.Estimate] = {}
 
-        def score(rescore: bool, alpha: float) -> float:
-            search = {"alpha": alpha, "rescore": rescore}
-            translator = Translator(blueprint.changed(search=search), params)
-            outputs = run.hosts.map(translator.translate, dev.sources)
-            value = metrics.main_score(outputs, dev.references, run.config.data)
-            tried.append({"search": search, "dev": value})
-            return value
+        def estimate(setting: Setting) -> bootstrap.Estimate:
+            if setting not in tried:
+                changed = blueprint.changed(search=setting._asdict())
+                outputs = run.hosts.map(
+                    Translator(changed, params, quiet=True).translate, dev.sources
+                )
+                counts = metrics.main_counts(outputs, dev.references, run.config.scoring)
+                tried[setting] = bootstrap.estimate([counts])
+            return tried[setting]
 
+        search = blueprint.config.search
         may_rescore = len(blueprint.directions) == 2 and blueprint.system != "rerank"
-        for rescore in [False, True] if may_rescore else [False]:
-            climb(functools.partial(score, rescore), blueprint.config.search.alpha)
-        best = max(tried, key=lambda trial: trial["dev"])  # The first, and so plainest, of a tie.
-        log.info("%s: alpha %g, rescore %s.", self.folder, *best["search"].values())
-        return {"search": best["search"], "tried": tried}
+        best = choose(estimate, Setting(search.alpha, search.rescore and may_rescore), may_rescore)
+        log.info("%s: alpha %g, rescore %s.", self.folder, *best)
+        trials = [{"search": setting._asdict(), "dev": e.score} for setting, e in tried.items()]
+        return {"search": best._asdict(), "tried": trials}
+
+
+def choose(
+    estimate: Callable[[Setting], bootstrap.Estimate], start: Setting, may_rescore: bool
+) -> Setting:
+    """First rescoring and then α, each on its own evidence, so that neither rides on the other."""
+
+    def best_of(current: Setting, others: list[Setting]) -> Setting:
+        baseline = estimate(current)
+        best = max([current, *others], key=lambda setting: estimate(setting).score)
+        # The best of several is the likelier to be luck, which Bonferroni's correction allows for.
+        return (
+            best if bootstrap.p_value(estimate(best), baseline) * len(others) < _LEVEL else current
+        )
+
+    if may_rescore:
+        start = best_of(start, [start._replace(rescore=not start.rescore)])
+    climbed: list[Setting] = []
+
+    def score(alpha: float) -> float:
+        climbed.append(start._replace(alpha=alpha))
+        return estimate(climbed[-1]).score
+
+    climb(score, start.alpha)
+    return best_of(start, climbed[1:])
 
 
 def climb(score: Callable[[float], float], start: float) -> None:

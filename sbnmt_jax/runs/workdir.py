@@ -6,20 +6,23 @@ from typing import Any
 
 from etils import epath
 
-from sbnmt_jax import files
-from sbnmt_jax.config import Config, flatten
+from sbnmt_jax import files, model_folder
+from sbnmt_jax.config.custom import is_same
 from sbnmt_jax.errors import UserError
+from sbnmt_jax.runs import formats
 from sbnmt_jax.training import CHECKPOINTS, SNAPSHOTS
 
 log = logging.getLogger(__name__)
 
-FORMAT = 2
+FORMAT = 3
 RUN, RESULTS = "run.json", "results.json"
 FINGERPRINT, DONE = "fingerprint.json", "done.json"
-MODEL = "model"
+INPUTS = "inputs.json"  # The digests of the vocabulary and the weights that a stage was made from.
+VOCABULARY, CORPUS, MODEL = "vocabulary", "corpus", "model"
 TUNED = "_tuned"  # Ends the name of the stage that holds a model's search settings.
 
 Fingerprint = dict[str, dict[str, Any]]
+Inputs = dict[str, str | None]  # By upstream stage.
 
 
 def read_run(workdir: epath.Path) -> dict[str, Any]:
@@ -34,10 +37,25 @@ def format_of(workdir: epath.Path) -> int:
 
 
 def tuned_search(workdir: epath.Path, model: str) -> dict[str, Any]:
-    """The search settings that the run chose for a model, if it has chosen any."""
-    done = workdir / (model + TUNED) / DONE
-    tuned = read_run(workdir)["config"].get("tune") and done.exists()
-    return files.read_json(done)["search"] if tuned else {}
+    """The search settings that the run chose for a model's present weights, if any."""
+    folder = workdir / (model + TUNED)
+    if not (read_run(workdir)["config"].get("tune") and (folder / DONE).exists()):
+        return {}
+    if (folder / INPUTS).exists():
+        weights = model_folder.weights_digest(workdir / model / MODEL)
+        if files.read_json(folder / INPUTS)[model] != weights:
+            return {}
+    return files.read_json(folder / DONE)["search"]
+
+
+def data_digest(workdir: epath.Path, split: str) -> str | None:
+    """Of a split, as the run's stages have it."""
+    for folder in files.children(workdir):
+        if (folder / FINGERPRINT).exists():
+            made_with = files.read_json(folder / FINGERPRINT)[folder.name]
+            if digest := made_with.get(f"the {split} data"):
+                return digest
+    return None
 
 
 def check_usable(workdir: epath.Path, stages: list[str]) -> None:
@@ -59,47 +77,48 @@ def _is_foreign(folder: epath.Path) -> bool:
     return bool(names) and FINGERPRINT not in names
 
 
-def begin(folder: epath.Path, wanted: Fingerprint) -> None:
-    """Clears what a failed attempt left. The fingerprint stays, to mark the folder as a stage's."""
+def begin(folder: epath.Path, wanted: Fingerprint, inputs: Inputs) -> None:
+    """Clears what an earlier attempt left. The fingerprint stays, to mark it as a stage's."""
+    files.remove(folder / DONE)
     for child in files.children(folder):
         if child.name != FINGERPRINT:
             files.remove(child)
     files.write_json(folder / FINGERPRINT, wanted)
+    files.write_json(folder / INPUTS, inputs)
 
 
 def differences(folder: epath.Path, wanted: Fingerprint) -> list[str]:
     """How a stored stage, or anything upstream of it, differs from what is wanted now."""
-    stored = files.read_json(folder / FINGERPRINT)
-    wanted, defaults = json.loads(json.dumps([wanted, flatten(Config())]))
+    stored, version = files.read_json(folder / FINGERPRINT), format_of(folder.parent)
     found = []
     for stage, settings in wanted.items():
         if stage not in stored:
             found.append(f"it was made without the stage {stage}")
         for key, value in settings.items() if stage in stored else ():
-            # A setting that is newer than the run had what is now its default.
-            was = stored[stage].get(key, defaults.get(key))
-            if was != value:
+            was = formats.stored_value(stored[stage], key, value, version)
+            if not is_same(value, was) and json.dumps(value) != json.dumps(was):
                 found.append(f"{key} was {json.dumps(was)} and is now {json.dumps(value)}")
     return list(dict.fromkeys(found))
 
 
+def refusal(what: str, workdir: epath.Path, found: list[str], remedy: str = "") -> UserError:
+    return UserError(
+        f"{what} in {workdir} was made otherwise:\n"
+        + "".join(f"  {difference}\n" for difference in found)
+        + f"{remedy or 'Nothing was changed. To go on,'} give a new --workdir, and add "
+        f"--reuse={workdir} to copy the stages that still match."
+    )
+
+
 def check_unchanged(folder: epath.Path, wanted: Fingerprint) -> None:
     if found := differences(folder, wanted):
-        raise UserError(
-            f"The stage {folder.name} in {folder.parent} was made otherwise:\n"
-            + "".join(f"  {difference}\n" for difference in found)
-            + "Nothing was changed. To go on, give a new --workdir, and add "
-            f"--reuse={folder.parent} to copy the stages that still match."
-        )
+        raise refusal(f"The stage {folder.name}", folder.parent, found)
 
 
-def reuse(old: epath.Path, folder: epath.Path, wanted: Fingerprint) -> bool:
-    """Copies a finished stage of another run, if it is the stage that is wanted."""
-    if not (old / DONE).exists() or differences(old, wanted):
-        return False
+def copy_stage(old: epath.Path, folder: epath.Path) -> None:
+    """From another run, into a folder that is begun."""
     log.info("%s: copied from %s.", folder.name, old.parent)
     for child in files.children(old):
-        if child.name not in (CHECKPOINTS, SNAPSHOTS, DONE):
+        if child.name not in (CHECKPOINTS, SNAPSHOTS, FINGERPRINT, INPUTS, DONE):
             (files.copy_tree if child.is_dir() else files.copy)(child, folder / child.name)
     files.copy(old / DONE, folder / DONE)
-    return True

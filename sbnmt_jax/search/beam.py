@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from sbnmt_jax.search import loops
 from sbnmt_jax.search.strategies import LengthPenalty, Pairing, gnmt, pair_by_rank
 from sbnmt_jax.search.top_k import best_continuations
 from sbnmt_jax.symbols import EOS, PAD, R2L, Beam, Time
@@ -47,6 +48,7 @@ class Rules(NamedTuple):
     directions: Int[Array, " directions"]  # As start tokens, so L2R and R2L share a program.
     banned: Bool[Array, " vocab"]
     blank: Bool[Array, " vocab"]
+    runs: Int[Array, "vocab 2"] | None = None  # The repeats that the loop guard always allows.
 
 
 class Hypotheses(NamedTuple):
@@ -72,12 +74,16 @@ class State(NamedTuple):
     finished: Hypotheses
     time: Int[Array, " batch"]
     limits: Int[Array, " batch"]
+    repeats: Int[Array, " batch"] | None
     done: Bool[Array, " batch"]
 
 
 class Sources(NamedTuple):
     tokens: Int[Array, "batch source_time"]  # A row of padding is done from the start.
     limits: Int[Array, " batch"]  # The most tokens before EOS.
+    repeats: Int[Array, " batch"] | None = (
+        None  # See `loops`. None is the paper's unguarded search.
+    )
 
 
 def beam_search(
@@ -123,6 +129,7 @@ def begin(decoder: Decoder, sources: Sources, rules: Rules, search: Search, step
         ),
         time=jnp.zeros(batch, jnp.int32),
         limits=jnp.asarray(sources.limits),
+        repeats=sources.repeats,
         done=(sources.tokens == PAD).all(-1),
     )
 
@@ -136,11 +143,13 @@ def advance(
     partners = search.pairing(live.log_probs) if directions == 2 else None
     logits, model = decoder.step(state.model, live.last, Time(time, clock % steps), partners)
 
+    allowed = jnp.where(_allowed(state, rules, search.min_length), logits, -jnp.inf)
+    if state.repeats is not None and rules.runs is not None:
+        allowed = loops.guarded(allowed, live.tokens, time, state.repeats, rules.runs)
+
     # At most `slots` candidates end here, so twice as many always refill the beam.
     log_probs, parents, tokens = best_continuations(
-        jnp.where(_allowed(state, rules, search.min_length), logits, -jnp.inf),
-        live.log_probs - jax.nn.logsumexp(logits, axis=-1),
-        2 * slots,
+        allowed, live.log_probs - jax.nn.logsumexp(logits, axis=-1), 2 * slots
     )
     ends = tokens == EOS
     penalty = jnp.asarray(jax.vmap(search.length_penalty, (0, None))(time + 1.0, search.alpha))
@@ -170,7 +179,7 @@ def advance(
     cut_short = ~done & (time + 1 == steps)
     finished = finished._replace(scores=jnp.where(cut_short[:, None], -jnp.inf, finished.scores))
     model = decoder.reorder(model, parents)
-    return State(model, live, finished, time + 1, state.limits, done | cut_short)
+    return State(model, live, finished, time + 1, state.limits, state.repeats, done | cut_short)
 
 
 def _allowed(
