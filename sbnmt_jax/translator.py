@@ -150,8 +150,10 @@ class Translator:
         )
 
     def _translation(self, sentence: str, ids: list[int], found: list[Found]) -> Translation:
+        if not found:
+            raise UserError(f"No translation of {sentence!r:.40} has a finite score.")
         read = min(len(ids), self.config.data.max_length)
-        truncated = bool(found) and len(found[0].tokens) >= limit_of(self._blueprint, read)
+        truncated = len(found[0].tokens) >= limit_of(self._blueprint, read)
         hypotheses = list(map(self._hypothesis, found))
         return Translation(sentence, hypotheses, [], read < len(ids), truncated)
 

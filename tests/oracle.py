@@ -178,8 +178,17 @@ class Live(NamedTuple):
     past: Any
 
 
-def search(model, directions, beam, limit, penalty, wait=True, min_length=1):
-    """[(score, direction, tokens in reading order)], best first."""
+def ends_in_loop(words, repeats, runs):
+    """Whether the last words are one block, more often in a row than it may stand."""
+    for period in range(1, min(16, len(words)) + 1):
+        copies = 1 + max(repeats, runs[words[-1]][period > 1])
+        if words[-period * copies :] == words[-period:] * copies:
+            return True
+    return False
+
+
+def search(model, directions, beam, limit, penalty, wait=True, min_length=1, guard=None):
+    """[(score, direction, tokens in reading order)], best first. `guard` is (repeats, runs)."""
     slots, finished = beam // len(directions), []
     sides = [[Live([direction], 0.0, model.empty)] for direction in directions]
     for t in range(limit + 1):
@@ -196,6 +205,8 @@ def search(model, directions, beam, limit, penalty, wait=True, min_length=1):
             for h in side:
                 row, past = next(stepped)
                 allowed = [EOS] * (t >= min_length) + list(range(4, len(row))) * (t < limit)
+                if guard:
+                    allowed = [w for w in allowed if not ends_in_loop([*h.tokens[1:], w], *guard)]
                 log_probs = log_softmax(row)
                 candidates += [
                     Live([*h.tokens, w], h.log_prob + log_probs[w], past) for w in allowed

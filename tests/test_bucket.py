@@ -4,6 +4,7 @@ import signal
 import socket
 import time
 
+import gcsfs
 import pytest
 from gcp_storage_emulator.server import create_server
 
@@ -43,6 +44,26 @@ def test_a_run_in_a_bucket_stops_resumes_and_exports(bucket, run, corpus, monkey
     ]
     export(workdir, f"{bucket}/model")
     assert sbnmt_jax.load(f"{bucket}/model").search(["one"]) == sbnmt_jax.load(run).search(["one"])
+
+
+@pytest.mark.parametrize("failure", [OSError, KeyboardInterrupt])
+def test_an_interrupted_upload_leaves_the_old_object(failure, bucket, monkeypatch):
+    path = files.locate(f"{bucket}/{failure.__name__}")
+    files.write(path, b"old")
+    sync, failures = gcsfs.core.asyn.sync, [failure]
+
+    def interrupted(loop, function, *arguments, **keywords):
+        """Fails at the first call that carries data, as a signal or a dropped line would."""
+        if failures and (keywords.get("data") or function.__name__ == "_put_file"):
+            raise failures.pop()
+        return sync(loop, function, *arguments, **keywords)
+
+    monkeypatch.setattr(gcsfs.core.asyn, "sync", interrupted)
+    with pytest.raises(failure):
+        files.write(path, bytes(12 << 20))
+    assert path.read_bytes() == b"old"
+    files.write(path, bytes(12 << 20))
+    assert path.stat().length == 12 << 20
 
 
 def test_a_live_lease_is_respected_a_dead_one_taken_and_a_lost_one_noticed(bucket):

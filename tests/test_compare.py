@@ -4,6 +4,7 @@ import base64
 import json
 import random
 import re
+import shutil
 from xml.etree import ElementTree
 
 import pytest
@@ -104,6 +105,65 @@ def test_stages_that_differ_only_in_seed_are_one_system(run, corpus, tmp_path):
         f"{run.name}/l2r": [run, tmp_path / "seed"],
         "short/l2r": [tmp_path / "short"],
     }
+
+
+def test_punctuation_is_no_word(compare):
+    gold = ["„a b c d e f g h i j“."] * 3
+    (found,) = compare("a", "--reference=b", a=["a b c d e f x x x x."] * 3, b=gold)["systems"]
+    assert (found["first_four"], found["last_four"]) == (100, 0)
+    assert found["by_position"] == [100] * 6 + [0] * 4
+
+
+def test_a_systems_cost_includes_its_upstream_stages(compare, run, tmp_path, capsys):
+    assert main(["export", f"--workdir={run}", f"--output={tmp_path / 'export'}"]) == 0
+    found = compare(run, "export", "--beam_sizes=")["by_name"]
+    costs = {name: (row["training_steps"], row["training_tokens"]) for name, row in found.items()}
+    assert costs["l2r"] == (24, 24 * 128)
+    assert costs["sb"] == costs["export"] == (3 * 24, (1 + 1 + 2) * 24 * 128)
+    assert "72 steps, 12,288 tokens" in capsys.readouterr().out
+
+
+def test_given_references_are_unsegmented_as_the_runs_were(compare, run, corpus, tmp_path):
+    copy = shutil.copytree(run, tmp_path / "run")
+    stored = (copy / "run.json").read_text()
+    (copy / "run.json").write_text(stored.replace('"joiner": ""', '"joiner": "@@"'))
+    segmented = (corpus / "test.de").read_text("utf-8").replace("ei", "e@@ i").splitlines()
+    flags = [f"--source={corpus}/test.en", "--reference=ref", "--beam_sizes="]
+    found = compare("run/sb", *flags, ref=segmented)["by_name"]["sb"]
+    assert found["chrf"] == pytest.approx(tiny.results(run)["test"]["chrf"])
+
+
+def test_a_run_is_compared_on_its_own_data_or_not_at_all(
+    compare, run, corpus, tmp_path, monkeypatch, capsys
+):
+    shutil.copytree(corpus, tmp_path / "first/data")
+    tiny.write_corpus(tmp_path / "data", test=9)
+    with monkeypatch.context() as patch:
+        patch.chdir(tmp_path / "first")
+        tiny.train("data", "run", {"recipe": "l2r"}, reuse=[run])
+    assert compare("first/run", "--beam_sizes=")["sentences"] == 16
+    (tmp_path / "first").rename(tmp_path / "moved")
+    compare("moved/run", "--beam_sizes=", code=1)
+    assert "Give the test set as" in capsys.readouterr().err
+    shutil.copytree(corpus, tmp_path / "data", dirs_exist_ok=True)
+    assert compare("moved/run", "--beam_sizes=")["sentences"] == 16
+
+
+@pytest.mark.parametrize("change", [{"train.cpu_devices": 2}, {"train.microbatch_tokens": 16}])
+def test_runs_that_differ_only_in_how_they_ran_are_both_rows(change, run, corpus, tmp_path):
+    tiny.train(corpus, tmp_path, {"recipe": "l2r"} | change)
+    found = systems_of([str(run / "l2r"), str(tmp_path)])
+    assert [[member.path for member in group] for group in found.values()] == [[run], [tmp_path]]
+
+
+@pytest.mark.parametrize("name", ["report.html", "comparison.json"])
+def test_only_a_comparisons_own_files_are_replaced(name, compare, tmp_path):
+    for _ in range(2):
+        compare("gold", "--reference=gold")
+    (tmp_path / "comparison" / name).write_text("<!doctype html> Somebody else's")
+    before = tiny.snapshot(tmp_path / "comparison")
+    compare("gold", "--reference=gold", code=1)
+    assert tiny.snapshot(tmp_path / "comparison") == before
 
 
 @pytest.mark.parametrize(

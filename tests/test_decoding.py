@@ -17,6 +17,7 @@ from sbnmt_jax import devices
 from sbnmt_jax.cli import main
 from sbnmt_jax.errors import UserError
 from sbnmt_jax.loading import open_model
+from sbnmt_jax.models import fusion
 from sbnmt_jax.search.beam import Hypotheses
 from sbnmt_jax.searcher import Searcher
 from sbnmt_jax.translator import Translator
@@ -113,6 +114,7 @@ def test_scores_equal_numpy_with_the_interaction_off(run, tmp_path, capsys):
         ("--batch_size=-1", "batch_size"),
         ("--stage=best", "l2r, r2l, sb"),
         ("--workdir=nowhere", "neither a run nor"),
+        ("--workdir=RUN", "--workdir was given twice"),
         ("--input=nothing", "nothing: No such file"),
         ("--encoding=klingon", "known encoding"),
         ("--picture=a.png", ".svg"),
@@ -120,14 +122,70 @@ def test_scores_equal_numpy_with_the_interaction_off(run, tmp_path, capsys):
     ],
 )
 def test_bad_arguments_get_a_message(flag, hint, run, corpus, capsys):
+    flag = flag.replace("RUN", str(run))
     assert main(["decode", f"--workdir={run}", f"--input={corpus / 'test.en'}", flag]) == 1
     assert hint in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("lines", ["one", [None], ["\ud800"], ["a" * 1_000_001]])
+@pytest.mark.parametrize("lines", ["one", None, 5, [None], ["\ud800"], ["a" * 1_000_001]])
 def test_bad_python_input_gets_a_message(lines, run):
     with pytest.raises(UserError):
         sbnmt_jax.load(run).translate(lines)
+
+
+def test_numpys_numbers_are_numbers(run):
+    given = sbnmt_jax.load(run, beam_size=np.int64(4), alpha=np.float32(1), rescore=np.False_)
+    assert given.search(LINES, np.int64(2)) == sbnmt_jax.load(run).search(LINES, 2)
+
+
+def test_a_fusion_whose_weights_the_model_lacks_gets_a_message(run):
+    with pytest.raises(UserError, match="weights do not fit"):
+        sbnmt_jax.load(run, fusion=fusion.gate).translate(["one"])
+
+
+def test_scores_that_are_not_finite_give_an_error_and_no_blank_line(run):
+    with pytest.raises(UserError, match="finite score"):
+        sbnmt_jax.load(run, length_norm=lambda length, alpha: length * np.nan).translate(["one"])
+
+
+def test_a_cache_folder_that_cannot_be_made_is_named(corpus, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("SBNMT_CACHE", str(corpus / "train.en/cache"))
+    assert main(["train", *tiny.flags(corpus, tmp_path)]) == 1
+    assert "Set SBNMT_CACHE" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "decode --input=~/a.en --output=~/a.en",
+        "decode --input=a.en --output=~/no/../link",
+        "decode --input=~/link --output=hard",
+        "decode --input=a.en --output=~/new.svg --picture=new.svg",
+        "decode --input=a.en --output=~/run/sb/model/weights.safetensors",
+        "score --source=b.de --target=a.en --output=~/a.en",
+    ],
+)
+def test_an_input_is_not_replaced_however_its_path_is_spelt(command, run, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(run, "run")
+    for name in ("a.en", "b.de"):
+        (tmp_path / name).write_text("one\n")
+    (tmp_path / "link").symlink_to("a.en")
+    (tmp_path / "hard").hardlink_to("a.en")
+    before = tiny.snapshot(tmp_path)
+    assert main([*command.split(), "--workdir=~/run"]) == 1
+    assert tiny.snapshot(tmp_path) == before
+
+
+def test_a_link_is_read_by_its_own_suffix_and_written_through(run, tmp_path):
+    (tmp_path / "blob").write_bytes(gzip.compress(b"one\ntwo\n"))
+    (tmp_path / "real").touch()
+    for name, target in {"in.gz": "blob", "out": "real"}.items():
+        (tmp_path / name).symlink_to(target)
+    flags = [f"--input={tmp_path}/in.gz", f"--output={tmp_path}/out"]
+    assert main(["decode", f"--workdir={run}", *flags]) == 0
+    assert (tmp_path / "real").read_text().count("\n") == 2
 
 
 def test_the_input_and_an_earlier_output_survive(run, tmp_path, monkeypatch):

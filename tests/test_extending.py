@@ -4,6 +4,8 @@ import functools
 import pkgutil
 import re
 import runpy
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -44,10 +46,9 @@ def test_an_example_trains_resumes_and_decodes(key, run, corpus, tmp_path, monke
 
     monkeypatch.setattr(Monitor, "observe", stop_once)
     assert main(train) == 130
-    if key != "recipe":
-        file.write_text(re.sub(r"\n    return (?!config)", "\n    return 1 * ", code), "utf-8")
-        assert main(train) == 1
-        assert f"{key} was" in capsys.readouterr().err
+    file.write_text(re.sub(r"\n    return (?!config)", "\n    return 1 * ", code), "utf-8")
+    assert main(train) == 1
+    assert f"{key} was" in capsys.readouterr().err
     file.write_text(code.replace(":\n", ":  # A remark.\n"), "utf-8")
     assert main(train) == 0
     assert "going on from step 6" in capsys.readouterr().err
@@ -86,6 +87,54 @@ def test_a_digest_follows_the_values_that_a_function_uses():
 
     for make in [scaled, with_global, as_partial, lambda value: scaled(np.full(2000, value))]:
         assert Custom.of(make(1)) == Custom.of(make(1)) != Custom.of(make(2))
+
+
+FORMS = {
+    "bound method": "class A:\n def f(self, x): return x * EDIT\nf = A().f",
+    "its object": "class A:\n def f(self, x): return x * self.k\na = A()\na.k = EDIT\nf = a.f",
+    "staticmethod": "class A:\n @staticmethod\n def g(x): return EDIT\ndef f(x): return A.g(x)",
+    "classmethod": "class A:\n k = EDIT\n @classmethod\n def f(cls, x): return cls.k\nf = A.f",
+    "inherited": "class A:\n def __call__(self, x): return EDIT\nclass B(A): pass\nf = B()",
+    "class attribute": "class A:\n k = [EDIT]\ndef f(x): return A.k[0]",
+    "constructor": "class A:\n def __init__(self): self.k = EDIT\ndef f(x): return A().k",
+    "slots": "class A:\n __slots__ = ['k']\na = A()\na.k = EDIT\ndef f(x): return a.k",
+    "flax property": (
+        "import flax.linen as nn\nclass A(nn.Module):\n @property\n def k(self): return EDIT\n"
+        "def f(x): return A().k"
+    ),
+    "flax field": "import flax.linen as nn\nlayer = nn.Dense(EDIT)\ndef f(x): return layer(x)",
+    "ConfigDict": (
+        "from sbnmt_jax.config import defaults\nc = defaults()\nc.model.width = EDIT\n"
+        "def f(x): return c.model.width\nc.train.loss = f"
+    ),
+    "namespace": "import types\nc = types.SimpleNamespace(k=EDIT)\ndef f(x): return c.k",
+    "module": "import types\nm = types.ModuleType('m')\nm.g = lambda: EDIT\ndef f(x): return m.g()",
+    "schedule": "import optax\ns = optax.linear_schedule(0, EDIT, 9)\ndef f(x): return s(x)",
+    "jit": "import jax\n@jax.jit\ndef f(x): return x * EDIT",
+    "checkpoint": "import jax\n@jax.checkpoint\ndef f(x): return x * EDIT",
+    "custom_vjp": "import jax\nf = jax.custom_vjp(lambda x: x)\nf.defvjp(None, lambda *_: EDIT)",
+    "logger": "import logging\nlog = logging.getLogger('a')\ndef f(x): return log, EDIT",
+}
+
+
+def test_a_digest_follows_an_edit_wherever_it_is_and_is_the_same_in_every_process(tmp_path):
+    paths = []
+    for i, code in enumerate(FORMS.values()):
+        for edit in "12":
+            paths.append(tmp_path / f"form_{i}_{edit}.py")
+            paths[-1].write_text(code.replace("EDIT", edit))
+    digests = [Custom.of(runpy.run_path(str(path))["f"]) for path in paths]
+    assert [
+        name for name, a, b in zip(FORMS, digests[::2], digests[1::2], strict=True) if a == b
+    ] == []
+    script = (
+        "import runpy, sys; from sbnmt_jax.config.custom import Custom\n"
+        "for path in sys.argv[:0:-1]: print(Custom.of(runpy.run_path(path)['f']))"
+    )
+    printed = subprocess.check_output(
+        [sys.executable, "-c", script, *paths], cwd=tiny.ROOT, text=True
+    )
+    assert printed.split()[::-1] == digests
 
 
 def test_a_recipe_that_returns_no_stages_gets_a_message(tmp_path):

@@ -56,6 +56,16 @@ def test_a_signal_saves_and_the_unfinished_run_can_be_decoded(
     assert tiny.weights(tmp_path) == tiny.weights(run)
 
 
+def test_commands_open_an_unfinished_run_that_splits_the_cpu(corpus, tmp_path, monkeypatch):
+    signal_at(monkeypatch, signal.SIGTERM, "l2r", 7)
+    with pytest.raises(Stopped):
+        tiny.train(corpus, tmp_path, {"train.cpu_devices": 2})
+    process = tiny.start(
+        "decode.py", f"--workdir={tmp_path}", f"--input={corpus}/dev.en", devices=-1
+    )
+    assert "using step 10 of stage l2r" in tiny.finish(process)
+
+
 def test_a_signal_inside_sentencepiece_is_a_stop_and_not_an_error(corpus, tmp_path, monkeypatch):
     def pairs(_):
         yield from tiny.pairs(3)

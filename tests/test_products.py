@@ -88,13 +88,18 @@ def test_placing_packs_the_kernel_of_every_dense_layer(settings):
     assert set(packed) == {True}
 
 
-def test_a_fusions_own_layers_may_be_named_as_ours_are():
+@pytest.mark.parametrize("architecture", ["transformer", "gru"])
+def test_a_fusions_own_layers_may_be_named_as_ours_are(architecture):
     class Mix(nn.Module):
         @nn.compact
         def __call__(self, x):
+            x += nn.Embed(2, x.shape[-1])(jnp.zeros((), int))
             return nn.Dense(x.shape[-1], name="output")(nn.Dense(4, name="query")(x))
 
-    model = tiny.model().clone(fusion=lambda history, future, _: history + Mix()(future))
+    def fusion(history, future, _):
+        return history + Mix(name="partner_attention")(future)
+
+    model = tiny.model(architecture=architecture).clone(fusion=fusion)
     params, batch = tiny.random_params(model), tiny.batch([[4]], [[5]], [[6]])
     placed = devices.place(params, model.config)
     assert_allclose(tiny.logits(model, placed, batch), tiny.logits(model, params, batch), atol=1e-4)

@@ -85,6 +85,7 @@ def test_a_rerun_skips_everything_even_when_moved(copy, run, corpus, tmp_path, m
     ("key", "value"),
     {
         "seed": 1,
+        "recipe": "l2r",
         "warm_start": True,
         "vocab.size": 300,
         "data.max_length": 14,
@@ -135,13 +136,14 @@ def test_a_folder_of_other_things_is_not_written_over(in_a_run, run, corpus, tmp
     assert tiny.snapshot(data) == tiny.snapshot(corpus)
 
 
-def test_further_test_sets_and_references_are_scored(copy, corpus, tmp_path):
+@pytest.mark.parametrize("further", ["refB", "ref-B", "ref.C"])
+def test_further_test_sets_and_references_are_scored(further, copy, corpus, tmp_path):
     data = shutil.copytree(corpus, tmp_path / "data")
     shutil.copy(data / "test.en", data / "news.en")
     shutil.copy(data / "test.de", data / "news.de")
-    shutil.copy(copy / "sb_test_score/output.txt", data / "news.refB.de")
+    shutil.copy(copy / "sb_test_score/output.txt", data / f"news.{further}.de")
     news = tiny.train(data, copy, {"data.extra_tests": "news"})["news"]
-    assert news["bleu"] == pytest.approx(100)
+    assert news["chrf"] == pytest.approx(100)
     assert news["signature"].startswith("nrefs:2")
 
 
@@ -169,6 +171,31 @@ def test_held_out_pairs_are_not_trained_on_and_dev_pairs_are_never_dropped(tmp_p
     assert len(corpus.test_set("test").sources) == 2
 
 
+@pytest.mark.parametrize("distinct", [2, 20, 150])
+def test_no_copy_of_a_held_out_source_is_trained_on(distinct, tmp_path):
+    (tmp_path / "train.en").write_text(
+        "".join(f"{'aA'[i % 7 % 2]} {i % distinct}\n" for i in range(299))
+    )
+    (tmp_path / "train.de").write_text("".join(f"{i}\n" for i in range(299)))
+    corpus = Corpus(survey(epath.Path(tmp_path), tiny.config(tmp_path).data), "utf-8")
+    dev = {source.lower() for source in corpus.test_set("dev").sources}
+    kept = [source.lower() for source, _ in corpus.training_pairs()]
+    assert dev
+    assert not dev & set(kept)
+    assert len(dev | set(kept)) == distinct
+    assert len(kept) >= 149
+
+
+def test_the_overlap_with_training_is_logged_and_stored(run, corpus, tmp_path, caplog):
+    trained, test = (
+        (corpus / f"{split}.en").read_text().splitlines() for split in ("train", "test")
+    )
+    seen = sum(source in trained for source in test)
+    assert 0 < tiny.results(run)["test"]["seen_in_training"] == seen < 16
+    tiny.train(corpus, tmp_path, L2R_ONLY | {"train.steps": 1})
+    assert f"test: {seen} of 16 sources are also training sources" in caplog.text
+
+
 def test_filtering_out_every_pair_names_the_setting_and_can_be_mended(tmp_path):
     for suffix in ("en", "de"):
         (tmp_path / f"train.{suffix}").write_text("a b c d e f\n" * 9)
@@ -189,11 +216,25 @@ def test_init_from_starts_from_an_exported_model_on_other_data(run, tmp_path):
     changes = L2R_ONLY | {"init_from": tmp_path / "model"}
     with pytest.raises(UserError, match="--config.model.width=16"):
         tiny.train(data, tmp_path / "run", changes | {"model.width": 32})
+    with pytest.raises(UserError, match="--config.vocab.size=400"):
+        tiny.train(data, tmp_path / "run", changes | {"vocab.size": 300})
+    with pytest.raises(UserError, match="another vocabulary than vocab.source_model"):
+        tiny.train(data, tmp_path / "run", changes | {"vocab.source_model": data / "dev.en"})
     tiny.train(data, tmp_path / "run", changes)
     assert tiny.curve(tmp_path / "run", "l2r")[1] < tiny.curve(run, "l2r")[1] / 2
     assert tiny.snapshot(tmp_path / "run/vocabulary") != tiny.snapshot(run / "vocabulary")
     theirs, ours = (open_model(path)[0].vocabulary.source.model for path in (run, tmp_path / "run"))
     assert theirs == ours
+
+
+def test_starting_weights_that_match_nothing_are_named(run, corpus, tmp_path, caplog):
+    blueprint, params = open_model(run, "l2r")
+    params["decoder"]["other_norm"] = params["decoder"].pop("norm")
+    blueprint.save(epath.Path(tmp_path / "model"), params)
+    changes = L2R_ONLY | {"init_from": tmp_path / "model", "train.steps": 1}
+    tiny.train(corpus, tmp_path / "run", changes)
+    assert "so random: decoder.norm.bias, decoder.norm.scale." in caplog.text
+    assert "not used: decoder.other_norm.bias, decoder.other_norm.scale." in caplog.text
 
 
 def test_segmented_text_with_separate_vocabularies_and_an_existing_model(run, corpus, tmp_path):

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from sbnmt_jax.search import strategies
+from sbnmt_jax.search import loops, strategies
 from sbnmt_jax.search.beam import Decoder, Rules, Search, Sources, beam_search
 from sbnmt_jax.search.refill import search_queue
 from sbnmt_jax.search.top_k import best_continuations
@@ -79,6 +79,42 @@ def test_search_equals_the_list_based_one(settings, directions, search):
             assert_same(found, expected)
             lengths |= {len(words) == limit for _, _, words in found}
     assert lengths == {True, False}, "The cases should end both by choice and at the limit."
+
+
+@pytest.mark.parametrize(("directions", "beam", "rows"), [(BOTH, 4, 2), ((L2R,), 1, 4)])
+def test_the_guarded_search_equals_the_list_based_one(directions, beam, rows):
+    model, search, limit = tiny.model(vocab=7), Search(beam, alpha=0.6, min_length=12), 14
+    runs, repeats = np.int32([[0, 0]] * 5 + [[3, 2], [4, 3]]), np.int32([2, 1, 3, 2])
+    allowed, changed = rules(directions, 7)._replace(runs=runs), 0
+    for seed in range(3):
+        params = tiny.random_params(model, seed)
+        sources = tiny.sentences(np.random.default_rng(seed), 4, 7)
+        queue = Sources(tiny.batch(sources, sources).source, np.full(4, limit), repeats)
+        lists = as_lists(compiled(model, params, queue, allowed, search, limit + 1, rows))
+        for source, most, found in zip(sources, repeats, lists, strict=True):
+            slow = oracle.model(params, model.config, "tanh", source)
+            arguments = (slow, directions, beam, limit, PENALTIES[strategies.gnmt], True, 12)
+            assert_same(found, oracle.search(*arguments, guard=(most, runs.tolist())))
+            changed += found[0][2] != oracle.search(*arguments)[0][2]
+    assert changed > 6
+
+
+def test_the_guard_bars_just_the_tokens_that_make_a_loop():
+    rng, count, steps = np.random.default_rng(0), 600, 60
+    runs, repeats = rng.integers(0, 4, (7, 2)), rng.integers(1, 4, count)
+    time, tokens = rng.integers(0, steps, count), np.zeros((count, steps), int)
+    for row, length in zip(tokens, time, strict=True):
+        row[:length] = np.resize(rng.integers(4, 7, rng.integers(1, 19)), length)
+        row[: min(length, rng.integers(0, 9))] = 4
+    logits = loops.guarded(
+        np.zeros((count, 1, 1, 7)), tokens[:, None, None], time, repeats, jnp.array(runs)
+    )
+    expected = [
+        [oracle.ends_in_loop([*row[:length], w], most, runs.tolist()) for w in range(4, 7)]
+        for row, length, most in zip(tokens.tolist(), time, repeats, strict=True)
+    ]
+    assert np.isinf(logits[:, 0, 0, 4:]).tolist() == expected
+    assert {sum(row) for row in expected} >= {0, 1, 2}
 
 
 def test_a_beam_that_holds_every_prefix_is_exhaustive():

@@ -3,6 +3,9 @@
 `format-1.tar.gz` is the run of `tiny.train`, stopped at step 10 of its last stage, with an export
 of its l2r stage and what each of the two made of some lines. `format-2.tar.gz` is that run
 with tuning, finished and without its checkpoints, with an export of its last stage.
+
+`format-2-defaults.tar.gz` is an l2r run with the default length limit, stopped at step 10, with
+its corpus, whose targets have no-break spaces, and its config file, whose functions are its own.
 """
 
 import json
@@ -11,6 +14,9 @@ import shutil
 import pytest
 
 import sbnmt_jax
+from sbnmt_jax.cli import main
+from sbnmt_jax.loading import open_model
+from sbnmt_jax.searcher import limit_of
 from tests import tiny
 
 
@@ -44,3 +50,37 @@ def test_a_format_2_run_is_found_finished(tmp_path, corpus):
     run = unpacked(2, tmp_path) / "run"
     before = tiny.results(run)
     assert tiny.train(corpus, run, {"tune": True}) == before
+
+
+def test_a_format_2_run_is_scored_anew_by_reuse_and_when_its_weights_change(
+    tmp_path, corpus, caplog
+):
+    run, tuned = unpacked(2, tmp_path) / "run", {"tune": True}
+    for _ in range(2):
+        assert "norm:nfc" in tiny.train(corpus, tmp_path / "new", tuned, [run])["test"]["signature"]
+    assert "sb: copied" in caplog.text
+    shutil.rmtree(run / "sb")
+    stages = tiny.train(corpus, run, tuned | {"train.microbatch_tokens": 16})["stages"]
+    assert ["norm:nfc" in s["test"]["signature"] for s in stages.values()] == [False, False, True]
+
+
+def test_a_format_2_run_keeps_its_functions_and_gets_the_new_defaults(tmp_path, capsys):
+    stored = unpacked("2-defaults", tmp_path)
+    run, config = stored / "run", stored / "mine.py"
+    (stored / "in").write_text("One two. Three.\n7\n")
+    decode = ["decode", f"--workdir={run}", f"--config={config}", f"--input={stored}/in"]
+    assert main([*decode, "--format=jsonl"]) == 0
+    printed = capsys.readouterr()
+    split, copied = map(json.loads, printed.out.splitlines())
+    assert (len(split["pieces"]), copied["text"]) == (2, "7")
+    assert "made with" not in printed.err
+    blueprint = open_model(run)[0]
+    assert limit_of(blueprint, 4) == 2 * 3 * 4 + 10  # Its targets are three times as long.
+
+    train = ["train", f"--config={config}", f"--workdir={run}", f"--config.data.path={stored}/data"]
+    code = config.read_text()
+    config.write_text(code.replace("length**alpha", "length**2"))
+    assert main(train) == 1
+    config.write_text(code)
+    assert main(train) == 0
+    assert "going on from step 10" in capsys.readouterr().err

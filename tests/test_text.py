@@ -11,8 +11,8 @@ import unicodedata
 import pytest
 import sentencepiece
 from etils import epath
-from sbnmt_jax.data.splitting import split_to_fit
 
+import sbnmt_jax
 from sbnmt_jax.cli import main
 from sbnmt_jax.config.schema import VocabConfig
 from sbnmt_jax.data import text
@@ -162,15 +162,56 @@ def test_an_existing_sentencepiece_model_keeps_its_special_pieces_out_of_outputs
     assert tokenizer.decode(tokenizer.encode(["two one"])[0]) == "two one"
 
 
-def test_long_text_is_cut_at_sentence_ends_else_spaces_else_anywhere():
-    def split(line):
-        return split_to_fit(line, lambda piece: len(piece) <= 16)
+def test_special_spaces_are_kept_in_targets_and_outputs_and_not_in_sources(tmp_path):
+    french = "Prêt\u202f? 10\xa0000\xa0€\u3000oui"
+    for split in ("train", "dev"):
+        (tmp_path / f"{split}.en").write_text("ready now\n" * 20)
+        (tmp_path / f"{split}.de").write_text(f"{french}\n" * 20, "utf-8")
+    tiny.train(
+        tmp_path, tmp_path / "run", {"recipe": "l2r", "train.steps": 48, "search.max_extra": 9}
+    )
+    plain, special = sbnmt_jax.load(tmp_path / "run").search(["ready now", "ready\xa0now"])
+    assert plain.text == french
+    assert special.hypotheses == plain.hypotheses
 
-    assert split('Dr. No came. "Why?" 好。好') == ["Dr. No came.", '"Why?"', "好。", "好"]
-    assert split("one two three four five six") == ["one two three", "four five six"]
-    assert split("x" * 40) == ["x" * 10] * 4
-    rng = random.Random(0)
-    for _ in range(200):
-        line = text.clean("".join(rng.choices("ab .。", [9, 9, 2, 1, 0.3], k=90)))
-        assert all(0 < len(piece) <= 16 for piece in split(line))
-        assert "".join(split(line)).replace(" ", "") == line.replace(" ", "")
+
+def test_a_changed_kind_of_space_is_changed_data_only_in_a_target(run, corpus, tmp_path):
+    data, workdir = (shutil.copytree(x, tmp_path / x.name) for x in (corpus, run))
+    for suffix in ("en", "de"):
+        original = (corpus / f"train.{suffix}").read_text("utf-8")
+        assert tiny.train(data, workdir) == tiny.results(run)
+        (data / f"train.{suffix}").write_text(original.replace(" ", "\xa0"), "utf-8")
+    with pytest.raises(UserError, match="the training data was"):
+        tiny.train(data, workdir)
+
+
+def test_a_stray_nul_is_a_control_character_like_any_other(run, corpus, tmp_path, capsys):
+    data = shutil.copytree(corpus, tmp_path / "data")
+    for name in ("train.de", "test.de"):
+        (data / name).write_bytes((corpus / name).read_bytes().replace(b"\n", b"\n\0", 1))
+    assert [main(command) for command in commands(run, corpus, data / "test.de")] == [0, 0, 0]
+    assert tiny.train(data, tmp_path / "run", {"recipe": "l2r", "train.steps": 1})
+    (tmp_path / "utf-16").write_bytes("\neins\n".encode("utf-16-le"))
+    assert main(commands(run, corpus, tmp_path / "utf-16")[0]) == 1
+    assert "NUL" in capsys.readouterr().err
+
+
+def test_a_blank_last_target_is_a_pair_with_an_empty_side(tmp_path):
+    (tmp_path / "train.en").write_text("a\nb\nc\n")
+    (tmp_path / "train.de").write_text("x\ny\n\n")
+    tiny.train(tmp_path, tmp_path / "run", {"recipe": "l2r", "train.steps": 1})
+    counts = json.loads((tmp_path / "run/corpus/done.json").read_text())
+    assert counts == {"kept": 1, "empty": 1, "too_long": 0}  # One is held out.
+
+
+def test_a_given_vocabulary_that_lacks_the_corpuss_letters_is_refused(corpus, tmp_path, caplog):
+    for name, side in [("narrow", slice(1)), ("wide", slice(2))]:
+        lines = iter([line for pair in tiny.pairs(50) for line in pair[side]])
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=lines, model_prefix=tmp_path / name, model_type="char", minloglevel=2
+        )
+    changes = {"recipe": "l2r", "train.steps": 1, "vocab.source_model": tmp_path / "narrow.model"}
+    with pytest.raises(UserError, match=r"\d\d\.\d% of the targets .* vocab.source_model .* <unk>"):
+        tiny.train(corpus, tmp_path / "run", changes)
+    tiny.train(corpus, tmp_path / "run", changes | {"vocab.source_model": tmp_path / "wide.model"})
+    assert "0.0% of the targets" in caplog.text

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 import sacrebleu
 from numpy.testing import assert_allclose
@@ -11,7 +12,10 @@ import sbnmt_jax
 from sbnmt_jax.cli import main
 from sbnmt_jax.errors import UserError
 from sbnmt_jax.loading import export
-from sbnmt_jax.runs.tune import climb
+from sbnmt_jax.metrics import Counts
+from sbnmt_jax.reports import bootstrap
+from sbnmt_jax.runs.tune import Setting, choose, climb
+from sbnmt_jax.translator import Translator
 from tests import tiny
 
 LINES = [source for source, _ in tiny.pairs(16, seed=5)]
@@ -47,8 +51,42 @@ def test_the_climb_stops_past_the_peak_or_at_the_edge(peak, tried):
     assert seen == tried
 
 
+@pytest.mark.parametrize(
+    ("by_rescoring", "by_alpha", "expected"),
+    [(0.01, 0.01, (1, False)), (1, 0.01, (1, True)), (0.01, 1, (2, False)), (1, 1, (2, True))],
+)
+def test_each_setting_moves_only_on_its_own_evidence(by_rescoring, by_alpha, expected):
+    def estimate(setting):
+        noise = np.random.default_rng([int(2 * setting.alpha), setting.rescore]).normal(size=200)
+        gains = by_rescoring * setting.rescore - by_alpha * abs(setting.alpha - 2)
+        each = np.stack([noise - noise.mean() + gains], axis=1)
+        return bootstrap.estimate([Counts(each, lambda total: total[0] / 200)])
+
+    assert choose(estimate, Setting(1.0, False), may_rescore=True) == expected
+
+
+@pytest.mark.parametrize(("mended", "alpha"), [(1, 1.0), (16, 1.5)])
+def test_a_run_keeps_its_alpha_for_a_gain_on_one_sentence(
+    mended, alpha, run, corpus, tmp_path, monkeypatch
+):
+    """The stand-in translates `mended` dev sentences better at any α above 1."""
+    gold = (corpus / "dev.de").read_text("utf-8").splitlines()
+
+    def translate(self, lines):
+        better = mended if self.config.search.alpha > 1 else 0
+        return [line if i < better else f"x {line} x" for i, line in enumerate(gold)]
+
+    monkeypatch.setattr(Translator, "translate", translate)
+    results = tiny.train(corpus, tmp_path, {"recipe": "l2r", "tune": True}, reuse=[run])
+    assert results["stages"]["l2r"]["search"]["alpha"] == alpha
+    export(tmp_path, tmp_path / "model")
+    assert {
+        sbnmt_jax.load(path).config.search.alpha for path in (tmp_path, tmp_path / "model")
+    } == {alpha}
+
+
 @pytest.mark.parametrize("stage", ["l2r", "sb"])
-def test_the_best_settings_on_dev_become_the_models_own(stage, tuned, corpus, tmp_path):
+def test_the_chosen_settings_become_the_models_own(stage, tuned, corpus, tmp_path):
     def bleu(translator, split):
         sources, gold = ((corpus / f"{split}.{s}").read_text().splitlines() for s in ("en", "de"))
         return sacrebleu.corpus_bleu(translator.translate(sources), [gold]).score
@@ -56,10 +94,9 @@ def test_the_best_settings_on_dev_become_the_models_own(stage, tuned, corpus, tm
     tried = json.loads((tuned / f"{stage}_tuned/done.json").read_text())["tried"]
     assert {trial["search"]["rescore"] for trial in tried} == {False, stage == "sb"}
     scores = [bleu(sbnmt_jax.load(tuned, stage=stage, **trial["search"]), "dev") for trial in tried]
-    assert len(set(scores)) > 1
+    assert scores == [trial["dev"] for trial in tried]
     results = tiny.results(tuned)["stages"][stage]
-    assert results["dev"]["bleu"] == max(scores)
-    assert results["search"] == tried[scores.index(max(scores))]["search"]
+    assert {"search": results["search"], "dev": results["dev"]["bleu"]} in tried
 
     export(tuned, tmp_path / "model", stage)
     for translator in sbnmt_jax.load(tuned, stage=stage), sbnmt_jax.load(tmp_path / "model"):

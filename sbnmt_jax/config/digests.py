@@ -55,8 +55,9 @@ def _parts(value: Any) -> list[Any]:
         # What a library's factory returns, such as a schedule, holds the user's numbers.
         made = isinstance(value, FunctionType) and "<locals>" in value.__qualname__
         return [value.__name__, *(_closed_over(value) if made else [])]
-    if hasattr(value, "__wrapped__"):
-        return [value.__wrapped__]
+    if hasattr(value, "__wrapped__"):  # A custom_vjp holds the user's gradient too.
+        public = (x for name, x in getattr(value, "__dict__", {}).items() if name[0] != "_")
+        return [value.__wrapped__, *filter(callable, public)]
     try:
         saved = value.__reduce_ex__(2)
     except Exception:  # A lock or an open file, say.

@@ -101,7 +101,7 @@ class SearchConfig:
     max_ratio: float = _within(FROM_CORPUS, FROM_CORPUS, 16)
     max_extra: int = _within(10, 1, 4096)
     min_length: int = _within(1, 1, 4096)
-    max_length: int = _within(0, 0)
+    max_length: int = _within(0, 0, 2**30)
     loop_guard: Switch = "auto"
     split_sentences: Switch = "auto"
     copy_symbols: Switch = "auto"

@@ -17,7 +17,7 @@ _ADDRESS = re.compile(
 # sentencex never cuts inside quotes or brackets, though speech and asides hold whole sentences.
 _ENCLOSED = regex.compile(
     r'["“„«»「『](?P<inner>[^"“”„«»「」『』]+[\p{STerm},，])\s?["”“»«」』]'
-    r"|[(（](?P<inner>[^()（）]+\p{STerm})[)）]"
+    r"|(?<=^|\p{STerm} ?)[(（](?P<inner>[^()（）]+\p{STerm})[)）] ?(?P<next>\p{L})?"
 )
 _WINDOW = 4000  # Characters. sentencex takes quadratic time on text that is not ASCII.
 
@@ -97,7 +97,7 @@ def sentences(line: str, language: str) -> list[str]:
     cuts = [0]
     start = 0
     while start < len(line):
-        window = line[start : start + _WINDOW]
+        window = re.sub(r"[^\S ]", " ", line[start : start + _WINDOW])  # sentencex fails on others.
         found = sorted(start + cut for cut in _cuts(window, code))
         cuts += [cut for cut in found if not _is_within_a_word(line, cut)]
         # The window's last sentence may go on, so the next window begins with it.
@@ -107,10 +107,10 @@ def sentences(line: str, language: str) -> list[str]:
 
 def _cuts(passage: str, code: str) -> set[int]:
     """Where each sentence but the first begins."""
-    spans = [(0, len(passage)), *(match.span("inner") for match in _ENCLOSED.finditer(passage))]
-    return {
+    enclosed = list(_ENCLOSED.finditer(passage))
+    return {match.start("next") for match in enclosed if match["next"]} | {
         start + sentence["start_index"]
-        for start, end in spans
+        for start, end in [(0, len(passage)), *(match.span("inner") for match in enclosed)]
         for sentence in sentencex.get_sentence_boundaries(code, passage[start:end])[1:]
     }
 

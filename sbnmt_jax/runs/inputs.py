@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 SHARING_SECONDS = 10  # How long a network file system may take to show a new file.
 
 _VOCABULARY = ("vocab.shared", "vocab.size", "vocab.kind", "vocab.lowercase")
+_TOKENIZERS = ("vocab.source_model", "vocab.target_model")
 _SHAPE = ("model.architecture", "model.width", "model.encoder_layers", "model.decoder_layers")
 _TRANSFORMER_SHAPE = ("model.ffn_width", "model.heads", "model.norm")
 _RECURRENT_SHAPE = ("model.attention", "model.bidirectional")
@@ -89,6 +90,11 @@ def file_digests(config: Config) -> dict[str, str]:
     if config.init_from:
         blueprint, params = loading.open_model(config.init_from)
         _check_fits(blueprint, config)
+        for key, theirs in zip(_TOKENIZERS, blueprint.vocabulary, strict=True):
+            if key in digests and digests[key] != files.checksum(theirs.model):
+                raise UserError(f"init_from has another vocabulary than {key}. Leave one out.")
+        for key in sorted(digests.keys() - set(_TOKENIZERS)):
+            log.warning("%s is not used, since init_from has its own embeddings.", key)
         digests["init_from"] = _model_digest(blueprint, params)
     return {key: digest[:16] for key, digest in digests.items()}
 
@@ -106,10 +112,6 @@ def _model_digest(blueprint: Blueprint, params: Params) -> str:
 
 
 def _check_fits(blueprint: Blueprint, config: Config) -> None:
-    if given := [key for key in FILES if flatten(config)[key]]:
-        raise UserError(
-            f"init_from brings its own vocabulary and embeddings. Leave out {given[0]}."
-        )
     if blueprint.system == "rerank":
         raise UserError("init_from is a reranker. Export its l2r or r2l stage, and give that.")
     ours, theirs = flatten(config), flatten(blueprint.config)

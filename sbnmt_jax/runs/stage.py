@@ -150,9 +150,9 @@ def fingerprint(stage: Stage, run: Run) -> dict[str, Settings]:
     """The settings of a stage and of all that lies upstream of it, by stage."""
     found = {}
     for each in in_order([stage]):
-        found[each.folder] = each.settings(run)
-        if not type(each).__module__.startswith("sbnmt_jax."):
-            found[each.folder] |= {CODE: digests.digest(type(each))}
+        ours = type(each).__module__.startswith("sbnmt_jax.")
+        code = None if ours else digests.digest(type(each))
+        found[each.folder] = each.settings(run) | {CODE: code}
     return found
 
 

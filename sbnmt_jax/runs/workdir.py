@@ -52,7 +52,7 @@ def data_digest(workdir: epath.Path, split: str) -> str | None:
     """Of a split, as the run's stages have it."""
     for folder in files.children(workdir):
         if (folder / FINGERPRINT).exists():
-            made_with = files.read_json(folder / FINGERPRINT)[folder.name]
+            made_with = files.read_json(folder / FINGERPRINT).get(folder.name, {})
             if digest := made_with.get(f"the {split} data"):
                 return digest
     return None
