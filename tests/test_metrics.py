@@ -85,7 +85,10 @@ def evaluate(tmp_path, capsys):
         (JAPANESE, "r.txt", [], "char"),
         (KHMER, "r.km", [], "char"),
         (KHMER, "r.txt", [], "char"),
-        *((GERMAN, name, [], "13a") for name in ("r.zh.de", "r.ja-de.ref", "zh", "r.txt")),
+        *(
+            (GERMAN, name, [], "13a")
+            for name in ("r.zh.de", "r.ja-de.ref", "r.ja.ref", "zh", "r.txt")
+        ),
         (("He saw 東京 in May.", "He saw 東京 in June."), "r.txt", [], "13a"),
     ],
 )

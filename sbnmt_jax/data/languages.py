@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -40,26 +39,26 @@ UNKNOWN = Language("", "")
 @functools.cache
 def named(name: str) -> Language:
     """The language of a code, a name or a file's suffixes: zh, zho, cmn_Hans, chinese, zh.txt."""
-    last, *inner = name.split(".")[::-1]
-    # In "test.ja-de.ref", the middle is a pair of languages and not a language with its region.
-    parts = [last, *(part for part in inner if not re.fullmatch("[a-z]{2,3}-[a-z]{2,3}", part))]
+    parts = reversed(name.split("."))
     return next((found for found in map(_looked_up, parts) if found.code), UNKNOWN)
 
 
 def identify(name: str, lines: Iterable[str]) -> Language:
-    """Text without spaces is never taken for spaced text, whatever its file is called."""
+    """By the name, unless the text shows that the name is wrong about spaces."""
     language = named(name)
-    if not language.spaces_words:
+    if not named(name.rpartition(".")[2]).spaces_words:
         return language
-    sample = " ".join(itertools.islice(filter(None, lines), _SAMPLE))
-    if sample.isascii():
-        return language
+    # An inner suffix may name the other side, as in test.ja.ref.
+    written = _unspaced_language(" ".join(itertools.islice(filter(None, lines), _SAMPLE)))
+    return language if language.spaces_words == written.spaces_words else written
 
+
+def _unspaced_language(sample: str) -> Language:
     def count(characters: str) -> int:
         return len(regex.findall(f"(?V1){characters}", sample))
 
-    if count(f"[{UNSPACED}]") <= count(rf"[\p{{L}}--[{UNSPACED}]]+"):
-        return language
+    if sample.isascii() or count(f"[{UNSPACED}]") <= count(rf"[\p{{L}}--[{UNSPACED}]]+"):
+        return UNKNOWN
     counts = {script: count(rf"\p{{Script={script}}}") for script in ("Hani", *_OTHERS)}
     # Japanese is mostly Han too, but hardly a sentence of it is without kana.
     counts["Jpan"] = 10 * count(r"[\p{Hiragana}\p{Katakana}]")
