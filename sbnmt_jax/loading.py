@@ -1,14 +1,16 @@
 """Opens a run or an exported model, and exports one."""
 
 import logging
+from collections.abc import Sequence
 from typing import Any
 
 from etils import epath
 from flax.traverse_util import unflatten_dict
 
 from sbnmt_jax import files, model_folder
-from sbnmt_jax.config import Config, flatten, freeze
+from sbnmt_jax.config import Config, flatten, freeze, with_flags
 from sbnmt_jax.config.custom import Custom, is_same
+from sbnmt_jax.config.reading import as_trained
 from sbnmt_jax.config.schema import DECODING_FUNCTIONS
 from sbnmt_jax.devices import cache_compilations
 from sbnmt_jax.errors import UserError
@@ -55,16 +57,25 @@ def adjusted(
     return changed
 
 
-def functions_from(config: Config, blueprint: Blueprint) -> dict[str, Any]:
-    """The functions of a config file that a model was made with, as keywords of `load`."""
-    stored, offered = flatten(blueprint.config), flatten(config)
-    return {
-        key.partition(".")[2]: offered[key]
-        for key in DECODING_FUNCTIONS
-        if isinstance(stored[key], Custom)
-        and isinstance(offered[key], Custom)
-        and offered[key].name == stored[key].name
-    }
+def functions_from(
+    names: Sequence[str], folder: epath.PathLike, blueprint: Blueprint
+) -> dict[str, Any]:
+    """The functions of config files that a model was made with, as keywords of `load`."""
+    configs = [
+        c for name in names for c in (as_trained(name, stored_config(folder)), with_flags(name))
+    ]
+    stored, found = flatten(blueprint.config), {}
+    for key in (key for key in DECODING_FUNCTIONS if isinstance(stored[key], Custom)):
+        offered = [f for config in configs if isinstance(f := flatten(config)[key], Custom)]
+        keyword, name = key.partition(".")[2], stored[key].name
+        if same := [function for function in offered if is_same(function, stored[key])]:
+            found[keyword] = same[0]
+        elif any(function.name == name for function in offered):
+            raise UserError(
+                f"{name} has changed since {folder} was made with it. Restore it or, to try the "
+                f"new one on these weights, call load(..., {keyword}={name})."
+            )
+    return found
 
 
 def export(folder: epath.PathLike, output: epath.PathLike, stage: str | None = None) -> None:

@@ -72,6 +72,27 @@ def test_an_example_trains_resumes_and_decodes(key, run, corpus, tmp_path, monke
     assert ours.search(LINES, 4) != usual.search(LINES, 4)
 
 
+def test_commands_take_the_function_as_it_was_trained_or_none(run, corpus, tmp_path, capsys):
+    code = (
+        "from sbnmt_jax.config import defaults\ndef get_config():\n config = defaults()\n"
+        " def penalty(length, alpha): return length**config.search.alpha\n"
+        " config.search.length_norm = penalty\n return config\n"
+    )
+    file, edited, workdir = tmp_path / "mine.py", tmp_path / "edited.py", tmp_path / "run"
+    file.write_text(code)
+    edited.write_text(code.replace("length**", "2**"))
+    flags = tiny.flags(corpus, workdir, {"recipe": "l2r", "search.alpha": 3})
+    assert main(["train", *flags, f"--config={file}", f"--reuse={run}"]) == 0
+    decode = ["decode", f"--workdir={workdir}", f"--input={corpus}/test.en"]
+    assert main([*decode, f"--config={file}"]) == 0
+    assert capsys.readouterr().out == (workdir / "l2r_test_score/output.txt").read_text("utf-8")
+    assert main([*decode, f"--config={edited}"]) == 1
+    assert "penalty has changed" in capsys.readouterr().err
+    compare = ["compare", str(workdir), "--beam_sizes=", f"--output={tmp_path}/out"]
+    assert main([*compare, f"--config={file}", f"--config={edited}"]) == 0
+    assert f"{tiny.results(workdir)['test']['bleu']:.2f} ±" in capsys.readouterr().out
+
+
 def scaled(factor):
     return lambda x: x * factor
 

@@ -5,10 +5,9 @@ import dataclasses
 import logging
 from typing import TYPE_CHECKING
 
-from sbnmt_jax import config as configs
 from sbnmt_jax.cli import shared
 from sbnmt_jax.config.checks import check_beam
-from sbnmt_jax.config.schema import Config, DataConfig
+from sbnmt_jax.config.schema import DataConfig
 from sbnmt_jax.errors import UserError
 
 if TYPE_CHECKING:
@@ -34,8 +33,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    own_functions = [configs.with_flags(name) for name in arguments.config]
-
     from sbnmt_jax import cpu, devices, files, loading
     from sbnmt_jax.reports import comparison, report, table
     from sbnmt_jax.reports.systems import systems_of
@@ -52,7 +49,7 @@ def run(arguments: argparse.Namespace) -> None:
     for member in (m for m in members if m.is_model):
         if not test.sources:
             raise UserError(f"Give --source, for {member.location} to translate.")
-        blueprints[member] = _checked(member, own_functions, arguments.beam_sizes)
+        blueprints[member] = _checked(member, arguments.config, arguments.beam_sizes)
     devices.cache_compilations()
     cpu.split(max((b.config.train.cpu_devices for b in blueprints.values()), default=1))
 
@@ -73,13 +70,13 @@ def run(arguments: argparse.Namespace) -> None:
     log.info("sacreBLEU signature: %s\nThe report is %s.", found["signature"], output / report.HTML)
 
 
-def _checked(member: "Member", own_functions: list[Config], beam_sizes: list[int]) -> "Blueprint":
+def _checked(member: "Member", configs: list[str], beam_sizes: list[int]) -> "Blueprint":
     """The weights are read to find faults, and dropped so that one model is held at a time."""
     from sbnmt_jax import loading
     from sbnmt_jax.searcher import search_of
 
     blueprint = loading.open_model(*member)[0]
-    given = {k: f for c in own_functions for k, f in loading.functions_from(c, blueprint).items()}
+    given = loading.functions_from(configs, member.path, blueprint)
     blueprint = loading.adjusted(blueprint, **given)
     blueprint.model(), search_of(blueprint)  # Each refuses a function that was not given.
     for size in beam_sizes if blueprint.system != "rerank" else ():

@@ -7,7 +7,6 @@ import signal
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, get_args
 
-from sbnmt_jax import config as configs
 from sbnmt_jax.config.checks import BOOLEANS
 from sbnmt_jax.config.schema import DataConfig, Tokenize
 from sbnmt_jax.errors import UserError
@@ -82,16 +81,17 @@ def suffixes(name: str) -> str:
 
 def load(arguments: argparse.Namespace, search_flags: Iterable[str]) -> "Translator":
     """The model with the flags applied, in a process that is set up to run it."""
-    config = arguments.config and configs.with_flags(arguments.config)
-
     from sbnmt_jax import cpu, devices, loading
     from sbnmt_jax.translator import Translator
 
     devices.cache_compilations()
     # Before the weights are read: restoring a checkpoint starts JAX's devices.
     cpu.split(max(loading.stored_config(folder).train.cpu_devices for folder in arguments.workdir))
-    blueprint, params = loading.open_model(only_workdir(arguments), arguments.stage)
-    given = loading.functions_from(config, blueprint) if config else {}
+    folder = only_workdir(arguments)
+    blueprint, params = loading.open_model(folder, arguments.stage)
+    given = loading.functions_from(
+        [arguments.config] if arguments.config else [], folder, blueprint
+    )
     given |= {flag: value for flag in search_flags if (value := vars(arguments)[flag]) is not None}
     return Translator(loading.adjusted(blueprint, arguments.dtype, **given), params)
 

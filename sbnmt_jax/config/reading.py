@@ -11,6 +11,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from sbnmt_jax.config.checks import BOOLEANS, flatten, freeze, nearest, unknown_key
+from sbnmt_jax.config.custom import Custom
 from sbnmt_jax.config.schema import Config
 from sbnmt_jax.errors import UserError
 
@@ -66,14 +67,28 @@ def override(config: ConfigDict, key: str, text: str) -> None:
     known = flatten(Config())
     if key not in known:
         raise unknown_key(key)
-    *sections, name = key.split(".")
-    for section in sections:
-        config = config[section]
     try:
-        config[name] = _parse(text, known[key])
+        _set(config, key, _parse(text, known[key]))
     except (KeyError, ValueError):
         kind = {bool: "true or false", int: "a whole number", float: "a number"}[type(known[key])]
         raise UserError(f"{key} must be {kind}, not {text!r}.") from None
+
+
+def as_trained(name: str, stored: Config) -> Config:
+    """A config file with a run's settings, since its functions may read them from the config."""
+    settings = read(name)
+    written = flatten(freeze(settings.to_dict()))
+    for key, value in flatten(stored).items():
+        if not isinstance(value, Custom) and value != written[key]:
+            _set(settings, key, value)
+    return freeze(settings.to_dict())
+
+
+def _set(config: ConfigDict, key: str, value: Any) -> None:
+    *sections, name = key.split(".")
+    for section in sections:
+        config = config[section]
+    config[name] = value
 
 
 def _parse(text: str, default: Any) -> Any:

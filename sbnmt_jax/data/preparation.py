@@ -76,11 +76,10 @@ class Preparation:
         whole = not self.split_sentences and self.fits(line)
         position = 0
         for sentence in [line] if whole else sentences(line, self.source_language):
-            copied = self._is_copied(sentence)
-            for part in [sentence] if copied else _halved(sentence, self.fits):
+            for part in [sentence] if self._is_copied(sentence) else _halved(sentence, self.fits):
                 start = line.index(part, position)
                 if text.is_visible(part):
-                    yield Piece(part, copied, " " * (start > position))
+                    yield Piece(part, self._is_copied(part), " " * (start > position))
                 position = start + len(part)
 
     def _is_copied(self, sentence: str) -> bool:
