@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from sbnmt_jax import devices
-from sbnmt_jax.data import text
+from sbnmt_jax.data import cleaning, text
 from sbnmt_jax.data.preparation import Piece, Preparation
 from sbnmt_jax.errors import UserError
 from sbnmt_jax.model_folder import Blueprint
@@ -96,8 +96,8 @@ class Translator:
         self, sources: Iterable[str], targets: Iterable[str], first_line: int = 1
     ) -> list[PairScore]:
         """The log-probability of each target in each direction, with the interaction off."""
-        source_ids = self._vocabulary.encode_sources(map(text.clean, _checked(sources)))
-        target_ids = self._vocabulary.target.encode(list(map(text.clean, _checked(targets))))
+        source_ids = self._vocabulary.encode_sources(map(cleaning.clean, _checked(sources)))
+        target_ids = self._vocabulary.target.encode(list(map(cleaning.clean, _checked(targets))))
         text.check_aligned(["The source", "the target"], [len(source_ids), len(target_ids)])
         limit = max(MAX_SCORED, self.config.data.max_length)
         pairs = list(zip(source_ids, target_ids, strict=True))
@@ -145,7 +145,7 @@ class Translator:
 
     def _fits(self, sentence: str) -> bool:
         return (
-            self._vocabulary.source.length(text.plain_spaces(sentence))
+            self._vocabulary.source.length(cleaning.plain_spaces(sentence))
             <= self.config.data.max_length
         )
 
@@ -161,11 +161,11 @@ class Translator:
         return Hypothesis(self._text(found.tokens), found.score, found.direction.label)
 
     def _text(self, tokens: list[int]) -> str:
-        return text.unsegment(self._vocabulary.target.decode(tokens), self.config.data.joiner)
+        return cleaning.unsegment(self._vocabulary.target.decode(tokens), self.config.data.joiner)
 
     def _joined(self, document: str, pieces: list[Piece], parts: list[Translation]) -> Translation:
         """The n-th hypothesis of a split line joins the n-th, or else the last, of each piece."""
-        source = "\n".join(map(text.clean, document.split("\n")))
+        source = "\n".join(map(cleaning.clean, document.split("\n")))
         hypotheses = []
         for n in range(max((len(part.hypotheses) for part in parts), default=0)):
             chosen = [part.hypotheses[: n + 1][-1] for part in parts]

@@ -7,7 +7,7 @@ import pytest
 
 import sbnmt_jax
 from sbnmt_jax.cli import main
-from sbnmt_jax.data import text
+from sbnmt_jax.data import cleaning
 from sbnmt_jax.loading import open_model
 from sbnmt_jax.translator import Translator
 from tests import tiny
@@ -135,7 +135,7 @@ def test_no_text_is_lost_or_reordered(preparation):
         assert all(piece.copied or 0 < len(piece.text) <= 16 for piece in found)
         joined = preparation.joined(document, found, [piece.text for piece in found])
         lines = (
-            [text.plain_spaces(x).replace(" ", "") for x in d.split("\n")]
+            [cleaning.plain_spaces(x).replace(" ", "") for x in d.split("\n")]
             for d in (joined, document)
         )
         assert next(lines) == next(lines)

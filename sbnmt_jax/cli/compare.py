@@ -112,12 +112,12 @@ def _test_set(
 
 
 def _output(member: "Member", test: "TestSet", data: DataConfig, encoding: str) -> list[str]:
-    from sbnmt_jax.data import text
+    from sbnmt_jax.data import cleaning, text
 
     lines, wanted = list(text.read_lines(member.path, encoding)), len(test.references[0])
     names = ["The reference", str(member.path)]
     text.aligned_length(names, [wanted, len(lines)], [wanted, text.last_filled(lines)])
-    return [text.unsegment(line, data.joiner) for line in lines[:wanted]]
+    return [cleaning.unsegment(line, data.joiner) for line in lines[:wanted]]
 
 
 def _sizes(text: str) -> list[int]:

@@ -12,7 +12,7 @@ from etils import epath
 
 from sbnmt_jax import files
 from sbnmt_jax.config.schema import DataConfig
-from sbnmt_jax.data import text
+from sbnmt_jax.data import cleaning, text
 from sbnmt_jax.errors import UserError
 
 _MOST_HELD_OUT = 1000
@@ -30,7 +30,7 @@ class TestSet(NamedTuple):
 
     def unsegmented(self, joiner: str) -> "TestSet":
         """With references as outputs are scored."""
-        joined = [[text.unsegment(line, joiner) for line in lines] for lines in self.references]
+        joined = [[cleaning.unsegment(line, joiner) for line in lines] for lines in self.references]
         return self._replace(references=joined)
 
 
@@ -101,7 +101,7 @@ class Corpus:
 
 def _key(pair: tuple[str, ...]) -> str:
     """What makes two pairs' sources the same."""
-    return text.plain_spaces(pair[0]).lower()
+    return cleaning.plain_spaces(pair[0]).lower()
 
 
 def survey(folder: epath.Path, config: DataConfig) -> dict[str, Split]:
@@ -175,7 +175,7 @@ def _measure(path: epath.Path, encoding: str) -> _Measure:
     number = filled = 0
     for number, line in enumerate(text.read_lines(path, encoding), 1):
         if line:
-            plain = text.plain_spaces(line) if text.has_special_space(line) else line
+            plain = cleaning.plain_spaces(line) if cleaning.has_special_space(line) else line
             words.update(b"\n" * (number - filled) + plain.encode())
             filled = number
             if plain != line:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import regex
 import sentencex
 
-from sbnmt_jax.data import languages, text
+from sbnmt_jax.data import cleaning, languages
 
 _ADDRESS = re.compile(
     r"\W*(?:(?:[a-z]+://|www\.)[!-.0-~]*(?:/\S*)?|[a-z0-9][a-z0-9.+_-]*@[a-z0-9.-]+)\W*", re.I
@@ -44,7 +44,7 @@ class Preparation:
             if line in ("\n", "\r\n"):
                 breaks += line
                 continue
-            for part in self._parts(text.clean(line)):
+            for part in self._parts(cleaning.clean(line)):
                 gap, breaks = breaks or part.gap, ""
                 pieces.append(part._replace(gap=gap))
         return pieces
@@ -68,7 +68,7 @@ class Preparation:
         return "".join(parts + trailing)
 
     def _parts(self, line: str) -> Iterator[Piece]:
-        if not text.is_visible(line):
+        if not cleaning.is_visible(line):
             return
         if self._is_copied(line) or not self.fits:
             yield Piece(line, self._is_copied(line), "")
@@ -78,7 +78,7 @@ class Preparation:
         for sentence in [line] if whole else sentences(line, self.source_language):
             for part in [sentence] if self._is_copied(sentence) else _halved(sentence, self.fits):
                 start = line.index(part, position)
-                if text.is_visible(part):
+                if cleaning.is_visible(part):
                     yield Piece(part, self._is_copied(part), " " * (start > position))
                 position = start + len(part)
 

@@ -10,7 +10,6 @@ import os
 import re
 import select
 import sys
-import unicodedata
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, Any
@@ -19,6 +18,7 @@ import webencodings
 from etils import epath
 
 from sbnmt_jax import files
+from sbnmt_jax.data.cleaning import clean
 from sbnmt_jax.errors import UserError
 
 MAX_LINE_BYTES = 1_000_000
@@ -28,39 +28,6 @@ BLOCK_LINES = 16_384
 # Bad bytes become a character that valid text cannot hold, so that their line can be named.
 codecs.register_error("sbnmt", lambda error: ("\udcff", getattr(error, "end", 0)))
 INVALID = re.compile("[\ud800-\udfff]")
-
-# French and Japanese spell with these. Other white space is only ever a gap between words.
-_SPECIAL = "\xa0\u2007\u2009\u202f\u3000"
-_SPECIAL_SPACE, _SPACES = re.compile(f"[{_SPECIAL}]"), re.compile(r"\s+")
-
-
-def clean(line: str) -> str:
-    """Composes accents, and tidies white space."""
-    return tidy_spaces(unicodedata.normalize("NFC", line.replace("\ufeff", "")))
-
-
-def tidy_spaces(line: str) -> str:
-    """Makes each run of white space one space, unless it is all no-break or ideographic."""
-    if not has_special_space(line):
-        return plain_spaces(line)
-    return _SPACES.sub(lambda run: " " if run[0].strip(_SPECIAL) else run[0], line.strip())
-
-
-def has_special_space(line: str) -> bool:
-    return not line.isascii() and bool(_SPECIAL_SPACE.search(line))
-
-
-def plain_spaces(line: str) -> str:
-    return " ".join(line.split())
-
-
-def is_visible(line: str) -> bool:
-    return any(unicodedata.category(c) not in ("Cc", "Cf", "Zs") for c in line)
-
-
-def unsegment(line: str, joiner: str) -> str:
-    """Undoes a segmentation that the user made, in which a joiner such as "@@" ends a subword."""
-    return (f"{line} ".replace(f"{joiner} ", "").strip() or line) if joiner else line
 
 
 def check_line(line: str, name: object, number: int) -> None:

@@ -10,7 +10,7 @@ from etils import epath
 
 from sbnmt_jax import files
 from sbnmt_jax.config.schema import DataConfig
-from sbnmt_jax.data import text
+from sbnmt_jax.data import cleaning, text
 from sbnmt_jax.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -114,7 +114,9 @@ def _write_split(builder: Any, split: str, config: DataConfig, folder: epath.Pat
     ):
         for pair in _pairs(builder, split, config):
             # WMT's test sets are SGML, and TFDS leaves their escapes in.
-            source, target = (text.clean(saxutils.unescape(x.decode(), _ENTITIES)) for x in pair)
+            source, target = (
+                cleaning.clean(saxutils.unescape(x.decode(), _ENTITIES)) for x in pair
+            )
             if split != "train" or (source and target):
                 sources.write(text.encode_lines([source.replace("\0", "")]))
                 targets.write(text.encode_lines([target.replace("\0", "")]))

@@ -14,7 +14,7 @@ from jaxtyping import Bool, Int
 
 from sbnmt_jax import files
 from sbnmt_jax.config.schema import VocabConfig
-from sbnmt_jax.data import repetition, text
+from sbnmt_jax.data import cleaning, repetition
 from sbnmt_jax.errors import UserError
 from sbnmt_jax.symbols import EOS, RESERVED
 
@@ -87,7 +87,7 @@ class Tokenizer:
         """One line of valid text, whatever bytes a model chose."""
         line = self._pieces.decode([i - RESERVED for i in ids if i >= RESERVED])
         line = line.replace(_SPACE, " ").replace(_STAND_IN, _SPACE)
-        return text.tidy_spaces(line.translate(_CONTROLS))
+        return cleaning.tidy_spaces(line.translate(_CONTROLS))
 
     def pieces(self, ids: Iterable[int]) -> list[str]:
         return [self._pieces.id_to_piece(i - RESERVED).replace(_STAND_IN, _SPACE) for i in ids]
@@ -113,7 +113,7 @@ class Tokenizer:
     @functools.cached_property
     def blank(self) -> Bool[np.ndarray, " vocab"]:
         """The ids that show nothing by themselves: spaces, and parts of a character."""
-        return np.array([not text.is_visible(self.decode([i])) for i in range(self.size)])
+        return np.array([not cleaning.is_visible(self.decode([i])) for i in range(self.size)])
 
     @functools.cached_property
     def runs(self) -> Int[np.ndarray, "vocab 2"]:
@@ -136,7 +136,7 @@ class Vocabulary(NamedTuple):
 
     def encode_sources(self, lines: Iterable[str]) -> list[list[int]]:
         """Which kind of space a source has changes nothing."""
-        return self.source.encode(list(map(text.plain_spaces, lines)))
+        return self.source.encode(list(map(cleaning.plain_spaces, lines)))
 
     def contents(self) -> dict[str, bytes]:
         """By file name."""

@@ -9,7 +9,7 @@ import numpy as np
 from etils import epath
 
 from sbnmt_jax import files
-from sbnmt_jax.data import store, text, tokenizer
+from sbnmt_jax.data import cleaning, store, tokenizer
 from sbnmt_jax.data.tokenizer import Tokenizer, Vocabulary
 from sbnmt_jax.errors import UserError
 from sbnmt_jax.runs import inputs
@@ -54,7 +54,9 @@ def _vocabulary(run: Run) -> Vocabulary:
     def sample(most: int, *sides: int) -> Iterator[str]:
         stride = -(-run.corpus.splits["train"].lines // most)
         pairs = itertools.islice(run.corpus.training_pairs(), 0, None, stride)
-        return (pair[1] if side else text.plain_spaces(pair[0]) for pair in pairs for side in sides)
+        return (
+            pair[1] if side else cleaning.plain_spaces(pair[0]) for pair in pairs for side in sides
+        )
 
     def checked(given: Tokenizer, key: str, *sides: int) -> Tokenizer:
         for side in sides:
