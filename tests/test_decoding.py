@@ -217,7 +217,7 @@ def test_an_open_pipe_is_answered_at_once_and_ctrl_c_is_quiet(run):
         print(line, file=process.stdin, flush=True)
         assert process.stdout.readline() == f"{expected}\n"
     process.send_signal(signal.SIGINT)
-    assert tiny.finish(process, 130) == ""
+    assert not tiny.complaints(tiny.finish(process, 130))
 
 
 def test_a_reader_that_leaves_early_gets_a_quiet_exit(run, corpus):
@@ -226,7 +226,7 @@ def test_a_reader_that_leaves_early_gets_a_quiet_exit(run, corpus):
         "decode.py", f"--workdir={run}", f"--input={corpus}/test.en", stdout=head.stdin
     )
     head.communicate()
-    assert tiny.finish(process) == ""
+    assert not tiny.complaints(tiny.finish(process))
 
 
 def test_an_export_stands_alone_and_holds_no_code_or_paths(run, corpus, tmp_path, capsys):

@@ -67,7 +67,7 @@ def test_an_example_trains_resumes_and_decodes(key, run, corpus, tmp_path, monke
     assert main(decode) == 0
     captured = capsys.readouterr()
     assert captured.out == (workdir / "sb_test_score/output.txt").read_text("utf-8")
-    assert not captured.err
+    assert not tiny.complaints(captured.err)
     ours, usual = sbnmt_jax.load(model, **given), sbnmt_jax.load(run)
     assert ours.search(LINES, 4) != usual.search(LINES, 4)
 

@@ -99,6 +99,11 @@ def finish(process, code=0):
     return errors
 
 
+def complaints(errors):
+    """The lines of stderr, but for the count of outputs at these models' tight length limit."""
+    return [line for line in errors.splitlines() if "reached the length limit" not in line]
+
+
 def read_until(process, text):
     for line in process.stderr:
         if text in line:
