@@ -9,11 +9,11 @@ decoding or before. Exits with 1 if a target is missed.
 import argparse
 import logging
 import re
-import statistics
 import sys
 import time
-from collections.abc import Callable
 from pathlib import Path
+
+import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
@@ -29,25 +29,24 @@ def joined(lines: list[str], count: int = 3) -> list[str]:
     return [" ".join(lines[at : at + count]) for at in range(0, len(lines), count)]
 
 
-def time_ratio(one: Callable[[], object], other: Callable[[], object], turns: int) -> float:
-    """The median over turns, after one that compiles."""
-    ratios = []
-    for turn in range(turns + 1):
-        seconds = {}
-        for work in (one, other)[:: (-1) ** turn]:
-            started = time.perf_counter()
-            work()
-            seconds[work] = time.perf_counter() - started
-        ratios.append(seconds[one] / seconds[other])
-    return statistics.median(ratios[1:])
+def guard_cost(run: str, lines: list[str], batch: int, repeats: int) -> float:
+    """Time with the guard over time without. They take turns at each batch, against the noise."""
+    models = [loading.load(run, rescore=False, loop_guard=guard) for guard in (True, False)]
+    batches = [lines[at : at + batch] for at in range(0, len(lines), batch)]
+    seconds = np.zeros((1 + repeats, len(batches), 2))
+    for repeat, i, turn in np.ndindex(*seconds.shape):
+        which, started = (repeat + i + turn) % 2, time.perf_counter()
+        models[which].translate(batches[i])
+        seconds[repeat, i, which] = time.perf_counter() - started
+    guarded, unguarded = np.median(seconds[1:], axis=0).sum(0)  # The first round compiles.
+    return float(guarded / unguarded)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("run", "source", "reference", "news"):
         parser.add_argument(name)
-    parser.add_argument("--turns", type=int, default=20)
-    run, source, reference, news_file, turns = vars(parser.parse_args()).values()
+    run, source, reference, news_file = vars(parser.parse_args()).values()
     config = loading.stored_config(run)
     cpu.split(config.train.cpu_devices)
     sources, gold = text.read_sides([source, reference], "utf-8")
@@ -72,14 +71,9 @@ def main() -> None:
         print("|", " | ".join([stage, *map("{:.2f}".format, scores), *map(str, loops)]), "|")
         met &= max(scores[0], scores[2]) - scores[3] <= MOST_LOST and loops[0] <= MOST_LOOPS
 
-    for name, batches in {"at once": [sources], "singly": [[s] for s in sources[:100]]}.items():
-
-        def work(guard: bool, batches: list[list[str]] = batches) -> Callable[[], object]:
-            model = loading.load(run, rescore=False, loop_guard=guard)
-            return lambda: list(map(model.translate, batches))
-
-        ratio = time_ratio(work(True), work(False), turns)
-        print(f"Time with the loop guard over time without, {name}: {ratio:.3f}")
+    for batch, repeats in [(250, 25), (1, 3)]:
+        ratio = guard_cost(run, sources, batch, repeats)
+        print(f"Time with the loop guard over time without, {batch} at a time: {ratio:.3f}")
         met &= ratio <= MOST_GUARD_COST
     sys.exit(not met)
 

@@ -106,9 +106,11 @@ def test_the_guard_bars_just_the_tokens_that_make_a_loop():
     for row, length in zip(tokens, time, strict=True):
         row[:length] = np.resize(rng.integers(4, 7, rng.integers(1, 19)), length)
         row[: min(length, rng.integers(0, 9))] = 4
-    logits = loops.guarded(
-        np.zeros((count, 1, 1, 7)), tokens[:, None, None], time, repeats, jnp.array(runs)
-    )
+    past = loops.begin((count, 1, 1))
+    for t in range(steps):
+        grown = loops.extend(past, tokens[:, None, None, t])
+        past = jnp.where((t < time)[:, None, None, None, None], grown, past)
+    logits = loops.guarded(np.zeros((count, 1, 1, 7)), past, repeats, jnp.array(runs))
     expected = [
         [oracle.ends_in_loop([*row[:length], w], most, runs.tolist()) for w in range(4, 7)]
         for row, length, most in zip(tokens.tolist(), time, repeats, strict=True)

@@ -64,6 +64,7 @@ class _Live(NamedTuple):
     last: Int[Array, "batch directions slots"]
     log_probs: Float[Array, "batch directions slots"]
     has_text: Bool[Array, "batch directions slots"]
+    repetition: loops.Repetition
 
 
 class State(NamedTuple):
@@ -121,6 +122,7 @@ def begin(decoder: Decoder, sources: Sources, rules: Rules, search: Search, step
             last=jnp.broadcast_to(rules.directions[:, None], shape),
             log_probs=jnp.full(shape, -jnp.inf, jnp.float32).at[..., 0].set(0),
             has_text=jnp.zeros(shape, bool),
+            repetition=loops.begin(shape),
         ),
         finished=Hypotheses(
             tokens=jnp.full((batch, beam, steps), PAD),
@@ -145,7 +147,7 @@ def advance(
 
     allowed = jnp.where(_allowed(state, rules, search.min_length), logits, -jnp.inf)
     if state.repeats is not None and rules.runs is not None:
-        allowed = loops.guarded(allowed, live.tokens, time, state.repeats, rules.runs)
+        allowed = loops.guarded(allowed, live.repetition, state.repeats, rules.runs)
 
     # At most `slots` candidates end here, so twice as many always refill the beam.
     log_probs, parents, tokens = best_continuations(
@@ -170,6 +172,7 @@ def advance(
         last=tokens,
         log_probs=log_probs,
         has_text=_take(live.has_text, parents) | ~rules.blank[tokens],
+        repetition=loops.extend(_take(live.repetition, parents), tokens),
     )
 
     enough = finished.scores[:, -1] > -jnp.inf

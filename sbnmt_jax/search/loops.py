@@ -12,11 +12,24 @@ from sbnmt_jax.symbols import PAD
 
 PERIODS = 16
 
+# For each period p from 1: the token written p steps ago, and for how many steps each token has
+# equalled the one p before it. They share an array, so that following the parents is one gather.
+Repetition = Int[Array, "batch directions slots 2 periods"]
+
+
+def begin(shape: tuple[int, ...]) -> Repetition:
+    return jnp.zeros((*shape, 2, PERIODS), jnp.int32).at[..., 0, :].set(PAD)
+
+
+def extend(past: Repetition, tokens: Int[Array, "batch directions slots"]) -> Repetition:
+    (recent, matched), written = jnp.unstack(past, axis=-2), tokens[..., None]
+    shifted = jnp.concatenate([written, recent[..., :-1]], axis=-1)
+    return jnp.stack([shifted, jnp.where(written == recent, matched + 1, 0)], axis=-2)
+
 
 def guarded(
     logits: Float[Array, "batch directions slots vocab"],
-    tokens: Int[Array, "batch directions slots steps"],
-    time: Int[Array, " batch"],
+    past: Repetition,
     repeats: Int[Array, " batch"],
     runs: Int[Array, "vocab 2"],
 ) -> Float[Array, "batch directions slots vocab"]:
@@ -24,15 +37,7 @@ def guarded(
 
     `runs` raises `repeats` for a block that ends in a given token: one of length 1, and longer.
     """
-    periods, columns = np.arange(1, PERIODS + 1), np.arange(tokens.shape[-1])
-    time, repeats = time[:, None, None, None], repeats[:, None, None, None]
-    padded = jnp.pad(tokens, [(0, 0)] * 3 + [(PERIODS, 0)], constant_values=PAD)
-    earlier = padded[..., PERIODS + columns - periods[:, None]]
-    # For each period: since when the tokens have repeated with it, and which would go on doing so.
-    differs = (earlier != tokens[..., None, :]) & (columns < time[..., None])
-    since = jnp.where(differs, columns + 1, 0).max(-1)
-    again = jnp.take_along_axis(padded, PERIODS + time - periods, -1, mode="clip")
-    looping = time + 1 - since >= periods * jnp.maximum(
-        repeats, runs[again, np.minimum(periods - 1, 1)]
-    )
-    return jnp.put_along_axis(logits, jnp.where(looping, again, PAD), -jnp.inf, -1, inplace=False)
+    (recent, matched), periods = jnp.unstack(past, axis=-2), np.arange(1, PERIODS + 1)
+    allowed = jnp.maximum(repeats[:, None, None, None], runs[recent, np.minimum(periods - 1, 1)])
+    barred = jnp.where(matched + 1 >= periods * allowed, recent, PAD)
+    return jnp.put_along_axis(logits, barred, -jnp.inf, -1, inplace=False)
