@@ -144,10 +144,8 @@ class Translator:
         return Scorer(self._blueprint, self._params)
 
     def _fits(self, sentence: str) -> bool:
-        return (
-            self._vocabulary.source.length(cleaning.plain_spaces(sentence))
-            <= self.config.data.max_length
-        )
+        length = self._vocabulary.source.length(cleaning.plain_spaces(sentence))
+        return length <= self.config.data.max_length
 
     def _translation(self, sentence: str, ids: list[int], found: list[Found]) -> Translation:
         if not found:

@@ -141,8 +141,8 @@ def test_no_text_is_lost_or_reordered(preparation):
         assert next(lines) == next(lines)
 
 
-@pytest.mark.parametrize("unit", ["好。", "A dog runs. ", '"'])
+@pytest.mark.parametrize("unit", ["好。", "A dog runs. ", "-"])
 def test_a_line_at_the_size_limit_is_prepared_whole(unit, preparation):
-    line = unit * (999_000 // len(unit.encode())) + "x"
+    line = "http://" + unit * (999_000 // len(unit.encode())) + "é"
     found = preparation.pieces(line)
     assert "".join(piece.text for piece in found).replace(" ", "") == line.replace(" ", "")

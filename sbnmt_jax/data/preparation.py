@@ -11,8 +11,8 @@ import sentencex
 
 from sbnmt_jax.data import cleaning, languages
 
-_ADDRESS = re.compile(
-    r"\W*(?:(?:[a-z]+://|www\.)[!-.0-~]*(?:/\S*)?|[a-z0-9][a-z0-9.+_-]*@[a-z0-9.-]+)\W*", re.I
+_ADDRESS = re.compile(  # Possessive throughout, since a word may be a megabyte long.
+    r"\W*+(?:(?:[a-z]++://|www\.)[!-.0-~]*+(?:/\S*+)?|[a-z0-9.+_-]++@[a-z0-9.-]++)\W*+", re.I
 )
 # sentencex never cuts inside quotes or brackets, though speech and asides hold whole sentences.
 _ENCLOSED = regex.compile(

@@ -42,14 +42,10 @@ def systems_of(arguments: Iterable[str]) -> dict[str, list[Member]]:
         for member in _members(files.locate(argument)):
             # A stage that was copied from another run is the same member, and counts once.
             # One that was trained again with the same seed is no further seed, but another system.
-            system, seed, made = (
-                _settings(member, ignoring="seed"),
-                _settings(member),
-                _made(member),
-            )
+            system, seed = _settings(member, ignoring="seed"), _settings(member)
             for again in itertools.count():
                 group = groups.setdefault((False, f"{system} {again}"), {})
-                if _made(group.setdefault(seed, member)) == made:
+                if _made(group.setdefault(seed, member)) == _made(member):
                     break
 
     members = [list(group.values()) for group in groups.values()]

@@ -1,7 +1,6 @@
 """What a stage is, and what it can reach."""
 
 import functools
-import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -165,7 +164,7 @@ def in_order(goals: list[Stage]) -> list[Stage]:
     """The goals and all that they need, each after its upstream stages."""
     ordered: dict[str, Stage] = {}
     for stage in (each for goal in goals for each in [*in_order(goal.upstream()), goal]):
-        if not re.fullmatch(r"[^./][^/]*", stage.folder):
+        if {"", ".", ".."} & set(stage.folder.split("/")):
             raise UserError(f"A stage's name is its folder's, and cannot be {stage.folder!r}.")
         if ordered.setdefault(stage.folder, stage) != stage:
             raise UserError(

@@ -49,10 +49,8 @@ class Tune(Stage):
 
         def estimate(setting: Setting) -> bootstrap.Estimate:
             if setting not in tried:
-                changed = blueprint.changed(search=setting._asdict())
-                outputs = run.hosts.map(
-                    Translator(changed, params, quiet=True).translate, dev.sources
-                )
+                model = Translator(blueprint.changed(search=setting._asdict()), params, quiet=True)
+                outputs = run.hosts.map(model.translate, dev.sources)
                 counts = metrics.main_counts(outputs, dev.references, run.config.scoring)
                 tried[setting] = bootstrap.estimate([counts])
             return tried[setting]
@@ -74,9 +72,8 @@ def choose(
         baseline = estimate(current)
         best = max([current, *others], key=lambda setting: estimate(setting).score)
         # The best of several is the likelier to be luck, which Bonferroni's correction allows for.
-        return (
-            best if bootstrap.p_value(estimate(best), baseline) * len(others) < _LEVEL else current
-        )
+        p = bootstrap.p_value(estimate(best), baseline) * len(others)
+        return best if p < _LEVEL else current
 
     if may_rescore:
         start = best_of(start, [start._replace(rescore=not start.rescore)])
