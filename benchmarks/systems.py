@@ -19,11 +19,11 @@ from benchmarks.race import seconds_of
 from benchmarks.trainers import stepping
 from sbnmt_jax import config as configs
 from sbnmt_jax import cpu, files, loading, metrics
-from sbnmt_jax.data import packing, sources
+from sbnmt_jax.data import packing
 from sbnmt_jax.data.batches import Batches, Layout
-from sbnmt_jax.data.corpus import Corpus, TestSet, survey
 from sbnmt_jax.data.examples import Examples
 from sbnmt_jax.data.store import Sentences
+from sbnmt_jax.runs.inputs import test_set_of
 from sbnmt_jax.symbols import PAD
 
 Settings = dict[str, Any]
@@ -101,18 +101,16 @@ def training_speed(workdir: Path) -> float:
     return sum(np.count_nonzero(batch.source != PAD) for batch in batches) / median_seconds(steps)
 
 
-def test_set(workdir: Path) -> TestSet:
-    data = configs.freeze(json.loads((workdir / "run.json").read_text())["config"]).data
-    return Corpus(survey(sources.text_folder(data), data), data.encoding).test_set("test")
-
-
 def row(name: str, workdir: Path, timed: bool) -> str:
     results = json.loads((workdir / "results.json").read_text())
     metric = "rougeL" if "rougeL" in results["test"] else "bleu"
     cells = [name, f"{results['dev'][metric]:.1f}", f"{results['test'][metric]:.1f}"]
     cells.append(f"{results['stages'][results['model']]['parameters'] / 1e6:.2f}M")
     if timed:
-        translator, lines = loading.load(workdir), test_set(workdir).sources[:256]
+        translator, lines = (
+            loading.load(workdir),
+            test_set_of(files.locate(workdir), "test").sources[:256],
+        )
         decoding = len(lines) / median_seconds(lambda: translator.translate(lines))
         cells += [f"{training_speed(workdir):,.0f}", f"{decoding:,.0f}"]
     return f"| {' | '.join(cells)} |"
@@ -154,7 +152,7 @@ def main() -> None:
     for name in names:
         print(row(name, runs / name, not (arguments.toy or arguments.untimed)), flush=True)
     if "sb_headlines" in names:
-        test = test_set(runs / "sb_headlines")
+        test = test_set_of(files.locate(runs / "sb_headlines"), "test")
         lead = [" ".join(line.split()[:8]) for line in test.sources]
         print("The first eight words score", metrics.rouge(lead, test.references))
 

@@ -21,7 +21,9 @@ Scores = dict[str, Any]
 
 _ROUGES = ["rouge1", "rouge2", "rougeL"]
 _BLOCK = 200  # Lines. sacreBLEU holds every n-gram of the references that it is given.
-_WORD = regex.compile(r"[\p{L}\p{M}\p{N}](?:\S*[\p{L}\p{M}\p{N}])?")
+_LETTER = r"[\p{L}\p{M}\p{N}]"
+_WORD = regex.compile(rf"{_LETTER}(?:\S*{_LETTER})?")
+_ROUGE_WORD = regex.compile(rf"(?V1)[{_LETTER}&&[{UNSPACED}]]|[{_LETTER}--[{UNSPACED}]]+")
 
 
 class Counts(NamedTuple):
@@ -121,10 +123,7 @@ class _Words:
         self._stem = functools.cache(PorterStemmer().stem)
 
     def tokenize(self, line: str) -> list[str]:
-        letters = r"[\p{L}\p{M}\p{N}]"
-        words = regex.findall(
-            rf"(?V1)[{letters}&&[{UNSPACED}]]|[{letters}--[{UNSPACED}]]+", line.lower()
-        )
+        words = _ROUGE_WORD.findall(line.lower())
         return [self._stem(word) if len(word) > 3 and word.isascii() else word for word in words]
 
 

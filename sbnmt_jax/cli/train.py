@@ -30,8 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     config = configs.with_flags(arguments.config, arguments.overrides)
-    default = f"runs/{Path(arguments.config).stem}"
-    workdir = shared.only_workdir(arguments) if arguments.workdir else default
+    workdir = arguments.workdir and shared.only_workdir(arguments)
     by_hand = (arguments.coordinator, arguments.num_hosts, arguments.host_id)
     if by_hand.count(None) not in (0, 3):
         raise UserError("Give all of --coordinator, --num_hosts and --host_id, or none.")
@@ -45,4 +44,4 @@ def run(arguments: argparse.Namespace) -> None:
         hosts.connect(*by_hand)
     if not hosts.Hosts().is_leader:
         logging.getLogger("sbnmt_jax").setLevel(logging.WARNING)
-    runner.train(config, workdir or default, arguments.reuse)
+    runner.train(config, workdir or f"runs/{Path(arguments.config).stem}", arguments.reuse)

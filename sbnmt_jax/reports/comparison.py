@@ -45,7 +45,12 @@ def compare(systems: dict[str, list[Trial]], test: TestSet, config: DataConfig) 
                 label: fmean(seed.of(chosen) for seed in counts[name])
                 for label, chosen in groups.items()
             },
-            **_mean([_figures(trial, test, gold, config) for trial in trials]),
+            **_mean(
+                [
+                    _figures(*seed, test, gold, config)
+                    for seed in zip(trials, counts[name], strict=True)
+                ]
+            ),
         }
         for name, trials in systems.items()
     ]
@@ -60,10 +65,12 @@ def compare(systems: dict[str, list[Trial]], test: TestSet, config: DataConfig) 
 
 
 def _figures(
-    trial: Trial, test: TestSet, gold: list[list[str]], config: DataConfig
+    trial: Trial, counts: metrics.Counts, test: TestSet, gold: list[list[str]], config: DataConfig
 ) -> dict[str, Any]:
     outputs = metrics.words(trial.outputs, config)
-    bleu = metrics.counts_of(metrics.bleu_metric(config), trial.outputs, test.references)
+    bleu = counts
+    if metrics.main_metric(config) != "bleu":
+        bleu = metrics.counts_of(metrics.bleu_metric(config), trial.outputs, test.references)
     written, wanted = bleu.sentences[:, :2].sum(0).tolist()
     return trial.figures | {
         "bleu": bleu.of(),

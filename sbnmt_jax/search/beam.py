@@ -82,9 +82,7 @@ class State(NamedTuple):
 class Sources(NamedTuple):
     tokens: Int[Array, "batch source_time"]  # A row of padding is done from the start.
     limits: Int[Array, " batch"]  # The most tokens before EOS.
-    repeats: Int[Array, " batch"] | None = (
-        None  # See `loops`. None is the paper's unguarded search.
-    )
+    repeats: Int[Array, " batch"] | None = None  # See `loops`. None switches the guard off.
 
 
 def beam_search(
