@@ -7,7 +7,8 @@ from typing import Any
 
 import ctranslate2
 
-from sbnmt_jax.inference.searcher import Tokenised, limit_of
+from sbnmt_jax.inference.search_inputs import limit_of
+from sbnmt_jax.inference.searcher import Tokenised
 from sbnmt_jax.storage.blueprint import Blueprint
 
 

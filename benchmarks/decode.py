@@ -32,8 +32,8 @@ def enter(contest: Race, case: Case, device: str) -> None:
         for dtype in [*floats, "int8"]:
             contest.enter(name, f"sb_{dtype}", us, stage="sb", dtype=dtype, devices=split)
         contest.enter(name, "l2r", us, stage="l2r", dtype=floats[0], devices=split)
-        if case.run:
-            contest.enter(name, "rescored", us, stage="rescored", dtype=floats[0], devices=split)
+        further = "rescored" if case.run else "meet"
+        contest.enter(name, further, us, stage=further, dtype=floats[0], devices=split)
         for dtype, batch in itertools.product(peer_types(device), batches):
             env = {"CT2_USE_EXPERIMENTAL_PACKED_GEMM": "1", "JAX_PLATFORMS": "cpu"}
             contest.enter(name, f"ct2_{dtype}", them, env, dtype=dtype, workers=split, batch=batch)
@@ -49,6 +49,7 @@ def ratios_of(contest: Race, name: str, device: str) -> dict[str, float]:
     return {f"ct2_{dtype}_{name}": best("sb") / best(f"ct2_{dtype}") for dtype in peers} | {
         f"ct2_{peers[0]}_{name}_default_dtype": default / best(f"ct2_{peers[0]}"),
         f"own_l2r_{name}": default / best("l2r"),
+        f"meet_own_l2r_{name}": best("meet") / best("l2r"),
     }
 
 

@@ -38,7 +38,8 @@ class Case(NamedTuple):
 def blueprint_of(case: Case, stage: str) -> Blueprint:
     if case.run:
         blueprint = opening.open_model(case.run, "l2r" if stage == "l2r" else "sb")[0]
-        search = UNPREPARED | {"beam_size": 4, "rescore": stage == "rescored"}
+        search = UNPREPARED | {"beam_size": 4, "join": False, "mbr": False}
+        search["rescore"] = stage == "rescored"
         return blueprint.changed(data={"max_length": _LONGEST}, search=search)
     numbers, words = Numbers(), LENGTH - 1
     blueprint = Blueprint(
@@ -48,16 +49,17 @@ def blueprint_of(case: Case, stage: str) -> Blueprint:
         search=UNPREPARED
         | {"min_length": words, "max_length": words, "batch_size": case.sentences},
     )
-    return (
-        blueprint
-        if stage == "sb"
-        else dataclasses.replace(blueprint, directions=(L2R,), system=PLAIN)
-    )
+    if stage == "l2r":
+        return dataclasses.replace(blueprint, directions=(L2R,), system=PLAIN)
+    fusion = {"fusion": "matrix"} if stage == "meet" else {}
+    return dataclasses.replace(blueprint, system=SYSTEMS[stage]).changed(model=fusion)
 
 
 def weights_of(case: Case, stage: str) -> Params:
     if case.run:
         return opening.open_model(case.run, "l2r" if stage == "l2r" else "sb")[1]
+    if stage == "meet":
+        return random_params(blueprint_of(case, stage).model())
     return unflatten_dict(safetensors.numpy.load_file(case.folder / model_folder.WEIGHTS), sep=".")
 
 

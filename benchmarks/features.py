@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
@@ -31,15 +32,18 @@ def commands(run: str, source: str, reference: str, folder: Path) -> dict[str, l
     for name, content in [("one", lines[:1]), ("mixed", mixed)]:
         (folder / name).write_bytes(text.encode_lines(content))
     decode = ["decode", f"--workdir={run}"]
-    plain, one = [*decode, "--rescore=false"], f"--input={folder / 'one'}"
+    plain, one = (
+        [*decode, "--rescore=false", "--mbr=false", "--beam_size=4"],
+        f"--input={folder / 'one'}",
+    )
     return {
         "--help": ["train", "--help"],
         "A config error": ["train", "--config=sb_toy", "--config.train.stepz=1"],
         "One sentence, plain search": [*plain, one],
-        "One sentence, rescored": [*decode, "--rescore", one],
+        "One sentence, rescored": [*plain, "--rescore", "--join=false", one],
         "One sentence and its picture": [*plain, one, f"--picture={folder / 'one.svg'}"],
         "The source, plain search": [*plain, f"--input={source}"],
-        "The source, rescored": [*decode, "--rescore", f"--input={source}"],
+        "The source, rescored": [*plain, "--rescore", "--join=false", f"--input={source}"],
         "3,000 lines of 1 to 40 words": [*plain, f"--input={folder / 'mixed'}"],
         "score": ["score", f"--workdir={run}", f"--source={source}", f"--target={reference}"],
     }
@@ -60,13 +64,24 @@ def time_command(name: str, arguments: list[str], cache: Path) -> None:
 def time_python(run: str, source: str, reference: str) -> None:
     lines, targets = readers.whole([source], [reference], readers.Wanted(readers.Text.SOURCE))
     cpu.split(opening.open_model(run)[0].config.train.cpu_devices)
-    plain, wide = (loading.load(run, rescore=False, beam_size=size) for size in (4, 12))
-    rescored, greedy = loading.load(run, rescore=True), loading.load(run, stage="l2r", beam_size=1)
+    search: dict[str, Any] = {"rescore": False, "mbr": False, "beam_size": 4}
+    plain, twice = loading.load(run, **search), loading.load([run, run], **search)
+    greedy = loading.load(run, stage="l2r", beam_size=1)
+    starts, ends = (
+        [" ".join(t.split()[cut]) for t in targets] for cut in (slice(2), slice(-2, None))
+    )
     features = {
         "Plain search, as for dev scores": lambda: plain.translate(lines),
         "4-best": lambda: plain.search(lines, nbest=4),
-        "Rescored": lambda: rescored.translate(lines),
-        "Beam 12": lambda: wide.translate(lines),
+        "Rescored": lambda: plain.translate(lines, rescore=True),
+        "With joined candidates": lambda: plain.translate(lines, join=True),
+        "MBR": lambda: plain.translate(lines, mbr=True),
+        "Beam 12": lambda: plain.translate(lines, beam_size=12),
+        "A suffix of two words": lambda: plain.translate(lines, suffixes=ends),
+        "And a prefix": lambda: plain.translate(lines, prefixes=starts, suffixes=ends),
+        "Sampling": lambda: plain.translate(lines, temperature=1),
+        "Sampling, top-p": lambda: plain.translate(lines, top_p=0.9),
+        "An ensemble of two": lambda: twice.translate(lines),
         "Greedy L2R, as for pseudo references": lambda: greedy.translate(lines),
         "score": lambda: plain.score(lines, targets),
     }

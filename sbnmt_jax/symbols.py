@@ -17,6 +17,7 @@ class Direction(enum.StrEnum):
 L2R, R2L = Direction.L2R, Direction.R2L
 
 Directions = tuple[Direction, ...]
+BOTH_WAYS = "both"  # In place of a direction, for a sentence of which each wrote a part.
 
 
 class SpecialIds(NamedTuple):

@@ -23,10 +23,12 @@ def attention(query, keys, values):
     return np.exp(log_softmax(keys @ query / np.sqrt(len(query)))) @ values
 
 
-def fuse(name, history, future, weight, params=None):
+def fuse(name, history, future, weight, params=None, head=0):
     if name == "gate":
         r, z = np.split(sigmoid(np.concatenate([history, future]) @ params["gate"]["kernel"]), 2)
         return r * history + z * future
+    if name == "matrix":
+        return history + weight * future @ params["matrix"]["kernel"][head]
     squashed = {"linear": future, "tanh": np.tanh(future), "relu": np.maximum(future, 0)}[name]
     return history + weight * squashed
 
@@ -86,7 +88,7 @@ class Transformer:
                 if self.fusion and partners:
                     futures = self.heads(read, pasts[partners[n]][i], a, a["project"])
                     weight, both = self.config.fusion_weight, zip(heads, futures, strict=True)
-                    heads = [fuse(self.fusion, h, f, weight, a) for h, f in both]
+                    heads = [fuse(self.fusion, *hf, weight, a, n) for n, hf in enumerate(both)]
                 x = self.after(x + np.concatenate(heads) @ a["output"]["kernel"], p["self_norm"])
                 a, read = p["source_attention"], self.before(x, p["source_norm"])
                 heads = self.heads(read, self.encoded, a, self.p[f"bridge_{i}"])
@@ -207,6 +209,18 @@ def model(params, config, fusion, source):
     return kinds[config.architecture](params, config, fusion, source)
 
 
+class Ensemble:
+    """The mean of its members' probabilities."""
+
+    def __init__(self, *members):
+        self.members, self.empty = members, [member.empty for member in members]
+
+    def step(self, pasts, *arguments):
+        steps = [m.step([p[i] for p in pasts], *arguments) for i, m in enumerate(self.members)]
+        mean = np.mean([[np.exp(log_softmax(row)) for row in rows] for rows, _ in steps], axis=0)
+        return np.log(mean), list(zip(*(grown for _, grown in steps), strict=True))
+
+
 def teacher_forced(model, inputs):
     """Logits as [stream, time, vocab], for equally long streams that are each other's partner."""
     pasts, found = [model.empty] * len(inputs), []
@@ -231,7 +245,9 @@ def ends_in_loop(words, repeats, runs):
     return False
 
 
-def search(model, directions, beam, limit, penalty, wait=True, min_length=1, guard=None):
+def search(
+    model, directions, beam, limit, penalty, wait=True, min_length=1, guard=None, opening=()
+):
     """[(score, direction, tokens in reading order)], best first. `guard` is (repeats, runs)."""
     slots, finished = beam // len(directions), []
     sides = [[Live([direction], 0.0, model.empty)] for direction in directions]
@@ -251,7 +267,7 @@ def search(model, directions, beam, limit, penalty, wait=True, min_length=1, gua
                 allowed = [EOS] * (t >= min_length) + list(range(4, len(row))) * (t < limit)
                 if guard:
                     allowed = [w for w in allowed if not ends_in_loop([*h.tokens[1:], w], *guard)]
-                log_probs = log_softmax(row)
+                allowed, log_probs = opening[t : t + 1] or allowed, log_softmax(row)
                 candidates += [
                     Live([*h.tokens, w], h.log_prob + log_probs[w], past) for w in allowed
                 ]
@@ -267,6 +283,31 @@ def search(model, directions, beam, limit, penalty, wait=True, min_length=1, gua
             if not wait or all(score <= finished[0][0] for score in live):
                 break
     return finished[:beam]
+
+
+def meet(model, pairs, limit, penalty, min_length=1):
+    """As `search`, from both ends. A pair is (log-probability, L2R half, R2L half, their pasts)."""
+    live, finished = [(0.0, [L2R], [R2L], [model.empty] * 2)], []
+    for t in range(limit + 1):
+        ending, going_on = [], []
+        for log_prob, left, right, pasts in live:
+            logits, pasts = model.step(pasts, [left[-1], right[-1]], t, [1, 0])
+            (forward, backward), tokens = map(log_softmax, logits), [EOS, *range(4, len(logits[0]))]
+            for a, b in itertools.product(tokens, tokens):
+                total = log_prob + forward[a] + backward[b]
+                words = [w for w in [*left[1:], a, b, *right[:0:-1]] if w != EOS]
+                if b == EOS and min_length <= len(words) <= limit:
+                    ending.append((total, words))
+                elif EOS not in (a, b) and len(words) <= limit:
+                    going_on.append((total, [*left, a], [*right, b], pasts))
+        best = sorted(ending + going_on, key=lambda entry: -entry[0])[:pairs]
+        finished += [(e[0] / penalty(2 * t + 2), L2R, e[1]) for e in best if len(e) == 2]
+        finished.sort(key=lambda entry: -entry[0])
+        live = sorted(going_on, key=lambda entry: -entry[0])[:pairs]
+        is_enough = len(finished) >= pairs
+        if not live or (is_enough and live[0][0] / penalty(2 * t + 2) <= finished[0][0]):
+            break
+    return finished[:pairs]
 
 
 def exhaustive(model, directions, vocab, limit, penalty):

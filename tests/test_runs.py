@@ -69,8 +69,10 @@ def test_gold_is_never_its_own_partner(corpus):
 def test_empty_and_runaway_pseudo_references_are_left_out_alone(run, tmp_path):
     tokenizer, folder = open_model(run)[0].vocabulary.target, epath.Path(tmp_path)
     pseudo.write_shard(folder, range(3), [("a", "eins"), ("b", ""), ("c", "eins " * 13)])
-    assert pseudo.tokenise(folder, tokenizer, Sentences.of([[5]] * 3), limit=15) == 2
-    assert Sentences.open(folder, "target").lengths().tolist() == [1, 0, 0]
+    for or_gold, rest in [(False, [[], []]), (True, [[6], [7]])]:
+        assert pseudo.tokenise(folder, tokenizer, Sentences.of([[5], [6], [7]]), 15, or_gold) == 2
+        stored = Sentences.open(folder, "target")
+        assert [stored[i] for i in range(3)] == tokenizer.encode(["eins"]) + rest
 
 
 def test_a_rerun_skips_everything_even_when_moved(copy, run, corpus, tmp_path, monkeypatch):

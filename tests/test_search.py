@@ -120,7 +120,9 @@ def test_the_guard_bars_just_the_tokens_that_make_a_loop():
         grown = guard.extend(past, jnp.array(tokens[:, None, None, t]))
         past = jnp.where((t < time)[:, None, None, None, None], grown, past)
     now = jnp.array(time)
-    progress = strategies.Progress(now, now, {loops.REPEATS: jnp.array(repeats)}, jnp.int32(EOS))
+    progress = strategies.Progress(
+        now, now[:, None], {loops.REPEATS: jnp.array(repeats)}, jnp.int32(EOS)
+    )
     logits = guard(jnp.zeros((count, 1, 1, 7)), past, progress)
     expected = [
         [oracle.ends_in_loop([*row[:length], w], most, runs.tolist()) for w in range(4, 7)]

@@ -15,7 +15,7 @@ import pytest
 
 import sbnmt_jax
 from sbnmt_jax.cli import main
-from sbnmt_jax.inference.searcher import limit_of
+from sbnmt_jax.inference.search_inputs import limit_of
 from sbnmt_jax.storage.opening import open_model
 from tests import tiny
 

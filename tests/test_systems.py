@@ -18,6 +18,7 @@ SYSTEMS = {
     "fine-tuning": {"recipe": "fine_tune", "fine_tune.steps_factor": 0.5, "model.fusion": "gate"},
     "rerank": {"recipe": "rerank", "rerank_size": 4, "tune": True},
     "abd": {"recipe": "abd", "tune": True},
+    "meet": {"recipe": "meet", "teacher.recipe": "two_pass", "teacher.rescore": False},
     "seq2seq": {"recipe": "r2l", "model.architecture": "gru", "model.attention": "none"},
     "bi-rnmt": LSTM | {"warm_start": True},
     "convs2s": {"model.architecture": "conv"},
@@ -28,7 +29,7 @@ LINES = [source for source, _ in tiny.pairs(16, seed=5)]
 def has_learnt(model):
     """An untrained model spreads itself over 280 subwords, which costs 5.6 nats for each."""
     scores = model.score(*zip(*tiny.pairs(16, seed=5), strict=True))
-    by_direction = ([x for pair in scores for x in pair.log_probs[way]] for way in model.directions)
+    by_direction = ([x for pair in scores for x in pair.log_probs[way]] for way in scores[0].totals)
     return all(-statistics.fmean(log_probs) < 2.2 for log_probs in by_direction)
 
 

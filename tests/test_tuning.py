@@ -13,12 +13,13 @@ from sbnmt_jax.cli import main
 from sbnmt_jax.inference.translator import Translator
 from sbnmt_jax.metrics import Counts
 from sbnmt_jax.reports import bootstrap
-from sbnmt_jax.runs.tune import Setting, choose, climb
+from sbnmt_jax.runs.tune import Setting, choose, climb, ladder
 from sbnmt_jax.runtime.errors import UserError
-from sbnmt_jax.storage.opening import export
+from sbnmt_jax.storage.opening import export, open_model
 from tests import tiny
 
 LINES = [source for source, _ in tiny.pairs(16, seed=5)]
+START = Setting(alpha=1.0, rescore=False, join=False, mbr=False, beam_size=4)
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +63,27 @@ def test_each_setting_moves_only_on_its_own_evidence(by_rescoring, by_alpha, exp
         each = np.stack([noise - noise.mean() + gains], axis=1)
         return bootstrap.estimate([Counts(each, lambda total: total[0] / 200)])
 
-    assert choose(estimate, Setting(1.0, False), may_rescore=True) == expected
+    assert choose(estimate, START, [{"rescore": True}])[:2] == expected
+
+
+@pytest.mark.parametrize(
+    ("gains", "rungs"), [([0, 0, 0], 0), ([1, 0.05, 0.05], 1), ([0.15] * 3, 2), ([1, -1, 2], 3)]
+)
+def test_a_dearer_search_must_beat_the_one_that_was_last_taken(gains, rungs):
+    def estimate(setting):
+        noise = np.random.default_rng([int(2 * setting.alpha), *setting[1:4]]).normal(size=400)
+        each = noise - noise.mean() + np.dot(gains, setting[1:4])
+        return bootstrap.estimate([Counts(each[:, None], lambda total: total[0] / 400)])
+
+    best = choose(estimate, START, [{"rescore": True}, {"join": True}, {"mbr": True}])
+    assert sum(best[1:4]) == rungs
+
+
+def test_tuning_leaves_a_greedy_search_and_what_final_search_gives(run):
+    sb, l2r = (open_model(run, stage)[0] for stage in ("sb", "l2r"))
+    assert ladder(sb, {}) == [{"rescore": True}, {"beam_size": 8, "join": True}, {"mbr": True}]
+    assert ladder(l2r, {"mbr": False}) == [{"beam_size": 8, "join": False}, {}]
+    assert ladder(l2r.changed(search={"beam_size": 1}), {}) == []
 
 
 @pytest.mark.parametrize(("mended", "alpha"), [(1, 1.0), (16, 1.5)])

@@ -74,7 +74,7 @@ def run(arguments: argparse.Namespace) -> None:
 def _check(member: "Member", configs: list[str], beam_sizes: list[int]) -> None:
     """The weights are read to find faults, and dropped so that one model is held at a time."""
     from sbnmt_jax.inference import loading
-    from sbnmt_jax.inference.searcher import search_of
+    from sbnmt_jax.inference.search_inputs import search_of
 
     blueprint = loading.open_with(*member, configs)[0]
     directions = len(search_of(blueprint).streams.starts)  # It refuses a function that is missing.

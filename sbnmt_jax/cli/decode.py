@@ -1,14 +1,17 @@
 """Translate a file or standard input, line for line."""
 
 import argparse
+import collections
+import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from sbnmt_jax.cli import shared
 from sbnmt_jax.runtime.errors import UserError
 
 if TYPE_CHECKING:
+    from sbnmt_jax.data.readers import Wanted
     from sbnmt_jax.inference.translator import Translation
 
 _SEARCH_FLAGS = (
@@ -16,6 +19,13 @@ _SEARCH_FLAGS = (
     "batch_size",
     "alpha",
     "rescore",
+    "join",
+    "mbr",
+    "direction",
+    "temperature",
+    "top_k",
+    "top_p",
+    "seed",
     "length_norm",
     "stop",
     "min_length",
@@ -33,48 +43,92 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_text_arguments(parser)
     add("--picture", type=shared.path, metavar="FILE.svg", help="draw the first sentence's search")
     add("--nbest", type=int, default=1, help="hypotheses to write for each line")
+    add("--prefixes", type=shared.path, metavar="FILE", help="how each translation must start")
+    add("--suffixes", type=shared.path, metavar="FILE", help="how each translation must end")
     add = parser.add_argument_group("search (default: as the model was tuned)").add_argument
     add("--beam_size", type=int, help="both directions together")
     add("--batch_size", type=int, help="sentences searched at once")
     add("--alpha", type=float, help="the exponent of the gnmt length penalty")
     for flag, about in {
-        "--rescore": "rank the hypotheses by both directions; false is the paper's plain search",
+        "--rescore": "rank the hypotheses by both directions",
+        "--join": "also rank the starts of L2R hypotheses joined to the ends of R2L ones",
+        "--mbr": "choose the hypothesis that is most like the others, by chrF",
         "--loop_guard": "bar repetition that the source lacks; false is the paper's search",
         "--split_sentences": "translate a line sentence by sentence",
         "--copy_symbols": "copy what has no words: numbers, punctuation, addresses",
     }.items():
         add(flag, type=shared.switch, nargs="?", const=True, metavar="true|false", help=about)
+    add("--direction", choices=["auto", "l2r", "r2l"], help="one alone, of a model with both")
     add("--length_norm", choices=["gnmt", "mean"])
     add("--stop", choices=["outscored", "paper"])
     add("--min_length", type=int, help="in subwords")
     add("--max_length", type=int, help="in subwords, in place of the limit learnt from the corpus")
+    add = parser.add_argument_group("sampling, in place of beam search").add_argument
+    add("--temperature", type=float, help="1 draws by the model's own probabilities")
+    add("--top_k", type=int, help="draw among so many of the likeliest subwords")
+    add("--top_p", type=float, help="draw among the likeliest that have so much probability")
+    add("--seed", type=int)
 
 
 def run(arguments: argparse.Namespace) -> None:
     from sbnmt_jax.data import readers, text
     from sbnmt_jax.runtime import files
 
-    shared.protect_inputs(arguments, [arguments.input], arguments.output)
+    forced = {kind: name for kind in ("prefixes", "suffixes") if (name := vars(arguments)[kind])}
+    inputs = [arguments.input, *forced.values()]
+    shared.protect_inputs(arguments, inputs, arguments.output)
+    if inputs.count("-") > 1:
+        raise UserError("Only one of --input, --prefixes and --suffixes can be stdin.")
     if undrawn := arguments.picture:
+        if forced:
+            raise UserError("--picture draws a free search. Leave out --prefixes and --suffixes.")
         shared.protect_inputs(arguments, [arguments.input], undrawn, "--picture")
         if not undrawn.endswith(".svg") or files.is_same(undrawn, arguments.output):
             raise UserError("--picture must name an .svg file of its own.")
-    blocks = readers.reading(
-        arguments.input, shared.wanted(arguments, readers.Text.SOURCE, shared.model_data(arguments))
+    data = shared.model_data(arguments)
+    source, target = (
+        shared.wanted(arguments, side, data) for side in (readers.Text.SOURCE, readers.Text.TARGET)
     )
+    blocks = readers.reading(arguments.input, source)
+    for name in forced.values():
+        if not any(map(text.is_stream, [arguments.input, name])):  # So that a fault shows now.
+            sides = [
+                readers.lines(arguments.input, source, True),
+                readers.lines(name, target, True),
+            ]
+            collections.deque(text.aligned([arguments.input, name], sides), maxlen=0)
     translator = shared.load(arguments, _SEARCH_FLAGS)
     with text.writing(arguments.output) as write:
         done = 0
-        for block in blocks:
+        for block, affixes in _beside(blocks, forced, target):
             if undrawn and (line := next(filter(translator.first_sentence, block), "")):
                 with text.writing(undrawn) as draw:
                     draw([translator.picture(line)])
                 undrawn = None
-            translations = translator.search(block, arguments.nbest)
+            translations = translator.search(block, arguments.nbest, **affixes)
             write(_formatted(translations, done, arguments.format, arguments.nbest))
             done += len(block)
         if undrawn:
             raise UserError("The input has no sentence for --picture to draw.")
+
+
+def _beside(
+    blocks: Iterable[list[str]], names: dict[str, str], wanted: "Wanted"
+) -> Iterator[tuple[list[str], dict[str, Any]]]:
+    """Each block with its lines of the other files. The input may be a pipe of unknown length."""
+    from sbnmt_jax.data import readers
+
+    sides, done = {kind: readers.lines(name, wanted) for kind, name in names.items()}, 0
+    for block in blocks:
+        taken = {kind: list(itertools.islice(side, len(block))) for kind, side in sides.items()}
+        for kind, own in taken.items():
+            if any(block[len(own) :]):
+                raise UserError(f"{names[kind]} has {done + len(own)} lines, and the input more.")
+            own += [""] * (len(block) - len(own))
+        done += len(block)
+        yield block, taken
+    for kind in (kind for kind, side in sides.items() if any(side)):
+        raise UserError(f"The input has {done} lines, and {names[kind]} more.")
 
 
 def _formatted(

@@ -1,4 +1,4 @@
-"""Give the log-probability of each pair in each direction, with the interaction off."""
+"""Give the log-probability of each pair in each direction."""
 
 import argparse
 import collections
@@ -7,6 +7,7 @@ import json
 from typing import TYPE_CHECKING
 
 from sbnmt_jax.cli import shared
+from sbnmt_jax.symbols import BOTH_WAYS
 
 if TYPE_CHECKING:
     from sbnmt_jax.inference.translator import PairScore
@@ -45,7 +46,8 @@ def _columns(score: "PairScore") -> str:
 
 
 def _record(score: "PairScore") -> str:
-    record: dict[str, object] = {"interaction": "off", "tokens": score.tokens}
+    interaction = "on" if BOTH_WAYS in score.log_probs else "off"
+    record: dict[str, object] = {"interaction": interaction, "tokens": score.tokens}
     for direction, total in score.totals.items():
         record[direction] = {"log_prob": total, "token_log_probs": score.log_probs[direction]}
     return json.dumps(record, ensure_ascii=False)

@@ -20,7 +20,7 @@ _MODEL_FILES = ("run.json", "model.json", "*.model", "weights.safetensors", "*/m
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--workdir", required=True, action="append", help="a run or an exported model")
+    add("--workdir", required=True, action="append", help="a run or export; several: an ensemble")
     add("--stage", help="one of the run's models, such as l2r (default: the last)")
     add("--config", help="the model's config file, if it was trained with functions of its own")
     add("--dtype", choices=["auto", "float32", "bfloat16", "int8"], help="auto: float32 on a CPU")
@@ -116,11 +116,12 @@ def load(arguments: argparse.Namespace, search_flags: Iterable[str]) -> "Transla
     compilation.cache_compilations()
     # Before the weights are read: restoring a checkpoint starts JAX's devices.
     cpu.split(max(opening.stored_config(folder).train.cpu_devices for folder in arguments.workdir))
-    folder = only_workdir(arguments)
     given = {flag: value for flag in search_flags if (value := vars(arguments)[flag]) is not None}
     files = [arguments.config] if arguments.config else []
-    model = loading.open_with(folder, arguments.stage, files, dtype=arguments.dtype, **given)
-    return Translator(*model)
+    first, *others = loading.open_ensemble(
+        arguments.workdir, arguments.stage, files, dtype=arguments.dtype, **given
+    )
+    return Translator(*first, *others)
 
 
 def switch(text: str) -> bool:

@@ -115,6 +115,9 @@ def _frozen(settings: Mapping[str, Any]) -> Config:
         raise UserError("data.source and data.target are file suffixes, and must differ.")
     if 0 < config.search.max_length < config.search.min_length:
         raise UserError("search.max_length must be 0, for none, or at least search.min_length.")
+    for name, own in [("search", vars(config.search)), ("pseudo", vars(config.pseudo))]:
+        if (own["top_k"] or own["top_p"] < 1) and not own["temperature"]:
+            raise UserError(f"top_k and top_p are for sampling. Set {name}.temperature above 0.")
     if config.vocab.shared and config.vocab.target_model:
         raise UserError("A shared vocabulary is given by vocab.source_model alone.")
     if config.model.bert_width and config.vocab.shared:

@@ -21,6 +21,7 @@ class Binds(enum.Flag):
     INTERACTION = enum.auto()  # Training in which they read each other.
     FINE_TUNING = enum.auto()
     PSEUDO = enum.auto()
+    TEACHING = enum.auto()
     RERANK = enum.auto()
     SCORE = enum.auto()
 

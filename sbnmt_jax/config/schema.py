@@ -19,6 +19,10 @@ Amount = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Noise = Annotated[float, Field(ge=0, le=0.95)]
 BeamSize = Annotated[int, Field(ge=1, le=MAX_BEAM)]
+Seed = Annotated[int, Field(ge=0, le=2**31 - 1)]
+Temperature = Annotated[float, Field(ge=0, le=1000)]
+TopK = Annotated[int, Field(ge=0, le=2**24)]
+TopP = Annotated[float, Field(ge=1e-9, le=1)]
 Weight = Annotated[float, Field(ge=0.001, le=1000)]
 Names = Annotated[
     tuple[str, ...], BeforeValidator(lambda x: (x,) if x and type(x) is str else x or ())
@@ -66,7 +70,7 @@ class VocabConfig:
 
 Architecture = Literal["transformer", "lstm", "gru", "conv"]
 Attention = Literal["bilinear", "dot", "scaled_dot", "additive", "none"]
-Fusion = Literal["tanh", "linear", "relu", "gate"]
+Fusion = Literal["tanh", "linear", "relu", "gate", "matrix"]
 
 
 @dataclass(frozen=True)
@@ -140,6 +144,13 @@ class SearchConfig:
     length_norm: Annotated[Literal["gnmt", "mean"], FUNCTION] = "gnmt"
     alpha: Annotated[float, Field(ge=0, le=MAX_ALPHA)] = 1.0
     rescore: Annotated[bool, Binds.TWO_WAY] = False
+    join: Annotated[bool, Binds.TWO_WAY] = False
+    mbr: bool = False
+    direction: Literal["auto", "l2r", "r2l"] = "auto"
+    temperature: Temperature = 0.0
+    top_k: TopK = 0
+    top_p: TopP = 1.0
+    seed: Seed = 0
     pairing: Annotated[Literal["pair_by_rank"], FUNCTION, Binds.TWO_WAY] = "pair_by_rank"
     stop: Literal["outscored", "paper"] = "outscored"
     max_ratio: Annotated[float, Field(ge=FROM_CORPUS, le=16)] = FROM_CORPUS
@@ -155,7 +166,19 @@ class SearchConfig:
 @dataclass(frozen=True)
 class PseudoConfig:
     beam_size: BeamSize = 4
+    temperature: Temperature = 0.0
+    top_k: TopK = 0
+    top_p: TopP = 1.0
     shard_size: Annotated[Count, Binds.NOTHING] = 20_000
+
+
+@dataclass(frozen=True)
+class TeacherConfig:
+    recipe: Annotated[
+        Literal["joint", "fine_tune", "two_pass", "six_triples"], Binds.INDIRECTLY
+    ] = "joint"
+    beam_size: BeamSize = 4
+    rescore: bool = True
 
 
 @dataclass(frozen=True)
@@ -177,6 +200,8 @@ Recipe = Literal[
     "rerank",
     "abd",
     "adapt",
+    "meet",
+    "student",
 ]
 
 
@@ -184,7 +209,7 @@ Recipe = Literal[
 class Config:
     __pydantic_config__: ClassVar[ConfigDict] = ConfigDict(extra="forbid", allow_inf_nan=False)
 
-    seed: Annotated[int, Field(ge=0, le=2**31 - 1), Binds.SAMPLE | Binds.TRAINING, Is.STATE] = 0
+    seed: Annotated[Seed, Binds.SAMPLE | Binds.TRAINING, Is.STATE] = 0
     recipe: Annotated[Recipe, FUNCTION, Binds.INDIRECTLY, Is.WHOLE_RUN] = "two_pass"
     warm_start: Annotated[bool, Binds.INDIRECTLY, Is.WHOLE_RUN] = False
     tune: Annotated[bool, Binds.INDIRECTLY, Is.WHOLE_RUN] = True
@@ -199,6 +224,7 @@ class Config:
     train: Annotated[TrainConfig, Binds.TRAINING] = TrainConfig()
     search: Annotated[SearchConfig, Binds.TRAINING] = SearchConfig()
     pseudo: Annotated[PseudoConfig, Binds.PSEUDO, Is.WHOLE_RUN] = PseudoConfig()
+    teacher: Annotated[TeacherConfig, Binds.TEACHING, Is.WHOLE_RUN] = TeacherConfig()
     fine_tune: Annotated[FineTuneConfig, Binds.FINE_TUNING, Is.WHOLE_RUN] = FineTuneConfig()
 
     # These three hold only what a user has put in them.

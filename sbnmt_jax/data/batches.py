@@ -65,21 +65,23 @@ def assemble(examples: Examples, packed: Rows, rows: Indices) -> Batch:
     segment = _ranges(np.ones_like(counts), counts)
 
     source = np.full((len(rows), size[0]), PAD, np.int32)
-    source_segments, column = _lay_out(_spans(examples.source, sentence), row, segment, source)
+    source_segments, column = _lay_out(_words(examples.source, sentence) + 1, row, segment, source)
     source_ids, target_ids = examples.special
-    _copy(examples.source, sentence, source, row * size[0] + column, source_ids.eos, reverse=False)
+    _copy(examples.source, sentence, source, row * size[0] + column, source_ids.eos)
 
     streams = len(examples.directions)
     targets = np.full((len(rows), streams, size[1]), PAD, np.int32)
     spans = np.zeros_like(sentence)
     for i, stores in enumerate(examples.variants):
-        spans[variant == i] = np.max([_spans(s, sentence[variant == i]) for s in stores], 0)
+        longest = np.max([_words(store, sentence[variant == i]) for store in stores], 0)
+        spans[variant == i] = examples.last_column(longest) + 1
     segments, column = _lay_out(spans, row, segment, targets[:, 0])
     for i, stores in enumerate(examples.variants):
         chosen = variant == i
         for stream, (store, direction) in enumerate(zip(stores, examples.directions, strict=True)):
             at = (row[chosen] * streams + stream) * size[1] + column[chosen]
-            _copy(store, sentence[chosen], targets, at, target_ids.eos, reverse=direction == R2L)
+            form = {"reverse": direction == R2L, "half": examples.halves}
+            _copy(store, sentence[chosen], targets, at, target_ids.eos, **form)
 
     inputs = np.roll(targets, 1, axis=-1)
     inputs[row, :, column] = list(map(target_ids.start, examples.directions))
@@ -107,8 +109,8 @@ def _ranges(starts: Indices, lengths: Indices, stride: int = 1) -> Indices:
     return np.repeat(starts - stride * before, lengths) + steps
 
 
-def _spans(store: Sentences, sentences: Indices) -> Indices:
-    return store.offsets[sentences + 1] - store.offsets[sentences] + 1
+def _words(store: Sentences, sentences: Indices) -> Indices:
+    return store.offsets[sentences + 1] - store.offsets[sentences]
 
 
 def _lay_out(
@@ -123,11 +125,19 @@ def _lay_out(
 
 
 def _copy(
-    store: Sentences, sentences: Indices, out: np.ndarray, at: Indices, eos: int, *, reverse: bool
+    store: Sentences,
+    sentences: Indices,
+    out: np.ndarray,
+    at: Indices,
+    eos: int,
+    reverse: bool = False,
+    half: bool = False,
 ) -> None:
     """Writes each sentence that is not empty, and an EOS, from its flat index in `out`."""
     first, end = store.offsets[sentences], store.offsets[sentences + 1]
     lengths = end - first
+    out.ravel()[(at + (lengths // 2 if half else lengths))[lengths > 0]] = eos
+    if half:  # A middle word takes the place of L2R's EOS.
+        lengths = (lengths + (not reverse)) // 2
     read = _ranges(end - 1, lengths, -1) if reverse else _ranges(first, lengths)
     out.ravel()[_ranges(at, lengths)] = store.tokens[read]
-    out.ravel()[(at + lengths)[lengths > 0]] = eos

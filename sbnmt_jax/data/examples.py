@@ -25,11 +25,17 @@ class Examples:
     special: tuple[SpecialIds, SpecialIds]  # Of the source's tokenizer and of the target's.
     pseudo: Sequence[tuple[int, int]] = ()  # Each (variant, stream) that a model wrote.
     learns_pseudo: bool = True  # If not, those are read by their partner and have no loss.
+    halves: bool = False  # Each stream has its half of the sentence, and EOS if there is room.
 
     def lengths(self) -> tuple[Lengths, Lengths]:
         """The source and target positions that each example takes up, with EOS."""
         longest = [np.max([t.lengths() for t in targets], axis=0) for targets in self.variants]
-        return np.tile(self.source.lengths(), len(longest)) + 1, np.concatenate(longest) + 1
+        sources = np.tile(self.source.lengths(), len(longest))
+        return sources + 1, self.last_column(np.concatenate(longest)) + 1
+
+    def last_column(self, words: Int[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
+        """Where R2L has its EOS, for targets of so many words."""
+        return words // 2 if self.halves else words
 
     def locate(
         self, examples: Int[np.ndarray, " n"]

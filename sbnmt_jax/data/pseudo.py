@@ -20,8 +20,13 @@ def written(folder: epath.Path) -> int:
     return max((lines.stop for lines, _ in _shards(folder)), default=0)
 
 
-def tokenise(folder: epath.Path, tokenizer: Tokenizer, gold: store.Sentences, limit: int) -> int:
-    """Stores the shards as targets. Runaway ones become empty; returns how many are empty."""
+def tokenise(
+    folder: epath.Path, tokenizer: Tokenizer, gold: store.Sentences, limit: int, or_gold: bool
+) -> int:
+    """Stores the shards as targets, and counts the empty and runaway ones.
+
+    Those become empty or, with `or_gold`, the reference.
+    """
     longest = (2 * gold.lengths() + 10).clip(max=limit)
     done = unusable = 0
     with store.writing(folder, "target") as targets:
@@ -31,7 +36,7 @@ def tokenise(folder: epath.Path, tokenizer: Tokenizer, gold: store.Sentences, li
                 raise UserError(f"The shards do not line up at {path}. Delete it and all after it.")
             encoded = tokenizer.encode([row.partition("\t")[2] for row in rows])
             usable = [ids if len(ids) <= longest[i] else [] for i, ids in enumerate(encoded, done)]
-            targets.extend(usable)
+            targets.extend([ids or gold[i] * or_gold for i, ids in enumerate(usable, done)])
             done, unusable = lines.stop, unusable + usable.count([])
     return unusable
 

@@ -1,7 +1,7 @@
 """How inference uses this host's devices: weights on each, and every batch shared between them."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -13,6 +13,9 @@ from sbnmt_jax.ops.precision import exact_products
 from sbnmt_jax.ops.weights import Params, for_inference
 from sbnmt_jax.runtime.errors import out_of_memory
 from sbnmt_jax.storage.blueprint import Blueprint
+
+Member = tuple[Blueprint, Params]  # Of an ensemble, or a model by itself.
+Models = tuple[Model, ...]
 
 _WHOLE, _SPLIT = PartitionSpec(), PartitionSpec("sentences")
 
@@ -32,13 +35,18 @@ def on_each[T](arrays: T) -> T:
 
 @functools.partial(jax.jit, static_argnums=(0, 1), static_argnames=("steps", "rows"))
 def sharded[T](
-    function: Callable[..., T], model: Model, params: Params, split: Any, *whole: Any, **sizes: int
+    function: Callable[..., T],
+    models: Models,
+    params: Sequence[Params],
+    split: Any,
+    *whole: Any,
+    **sizes: int,
 ) -> T:
-    """`function(model, params, share, *whole, **sizes)`, each device taking a share of `split`."""
+    """`function(models, params, share, *whole, **sizes)`, each device taking a share of `split`."""
 
-    def on_device(params: Params, share: Any, whole: Any) -> T:
-        with exact_products(model.precision):
-            return function(model, params, share, *whole, **sizes)
+    def on_device(params: Sequence[Params], share: Any, whole: Any) -> T:
+        with exact_products(models[0].precision):
+            return function(models, params, share, *whole, **sizes)
 
     specs = (_WHOLE, _SPLIT, _WHOLE)
     run = jax.shard_map(on_device, mesh=_mesh(), in_specs=specs, out_specs=_SPLIT, check_vma=False)

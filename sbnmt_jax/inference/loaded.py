@@ -78,7 +78,8 @@ class LoadedModel(Translator):
         source = Sentences.of([ids for ids, _ in sides[0]])
         given = [Sentences.of([ids for _, ids in side]) for side in sides]
         streams = [given[0], given[-1]][: len(self.directions)]
-        examples = Examples(source, [streams], self.directions, self._vocabulary.special)
+        special, halves = self._vocabulary.special, self._blueprint.system.halves
+        examples = Examples(source, [streams], self.directions, special, halves=halves)
         each, size = np.arange(len(source)), [*(side.max() for side in examples.lengths()), 1]
         rows = Rows(each, np.arange(len(source) + 1), np.array(size))
         return jax.tree.map(jnp.asarray, assemble(examples, rows, each))
@@ -88,18 +89,19 @@ class LoadedModel(Translator):
         params: Params,
         batch: Batch,
         *,
-        interaction: bool = False,
+        interaction: bool | None = None,
         hidden: bool = False,
         attention: bool = False,
         offsets: Mapping[str, States] = {},
     ) -> Output:
         """Teacher forcing without dropout, as a pure function of `params`, `batch` and `offsets`.
 
-        The interaction is off unless asked for, since a target that is its own partner leaks the
-        answer. Each offset is added to the hidden states of its name.
+        Unless it is asked for, the interaction is off where a target would be its own partner and
+        leak the answer. Each offset is added to the hidden states of its name.
         """
         if self._blueprint.system.separate:
             raise UserError("A reranker is two models. Load its l2r or its r2l stage.")
+        interaction = self._blueprint.system.halves if interaction is None else interaction
         module = self.module if interaction else self.module.clone(fusion=None)
         output = _apply(module, params, batch, dict(offsets), hidden or bool(offsets), attention)
         if unknown := offsets.keys() - output.hidden.keys():

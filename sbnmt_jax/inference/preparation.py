@@ -13,6 +13,12 @@ class Piece(NamedTuple):
     text: str
     copied: bool  # It goes to the output as it is.
     gap: str  # What stood before it: nothing, a space, or line breaks.
+    prefix: str = ""  # How its translation must start. In a copy, the whole of it.
+    suffix: str = ""
+
+    @property
+    def is_own_copy(self) -> bool:
+        return self.copied and not (self.prefix or self.suffix)
 
 
 @dataclass(frozen=True)
@@ -23,7 +29,7 @@ class Preparation:
     copy_symbols: bool
     fits: Callable[[str], bool] | None  # None reads a text as one piece, as a summariser does.
 
-    def pieces(self, document: str) -> list[Piece]:
+    def pieces(self, document: str, prefix: str = "", suffix: str = "") -> list[Piece]:
         """A blank line has none. Only white space is lost."""
         pieces: list[Piece] = []
         breaks = ""
@@ -31,9 +37,18 @@ class Preparation:
             if line in ("\n", "\r\n"):
                 breaks += line
                 continue
-            for part in self._parts(cleaning.clean(line)):
-                gap, breaks = breaks or part.gap, ""
-                pieces.append(part._replace(gap=gap))
+            for piece in self._parts(cleaning.clean(line)):
+                gap, breaks = breaks or piece.gap, ""
+                pieces.append(piece._replace(gap=gap))
+        if not (pieces and (prefix or suffix)):
+            return pieces
+        # Each sentence of an affix stands for one piece, and the model finishes the innermost.
+        starts = self._sentences(prefix, len(pieces), from_end=False)
+        ends = self._sentences(suffix, len(pieces) - len(starts[1:]), from_end=True)
+        for i, part in enumerate(starts):
+            pieces[i] = pieces[i]._replace(prefix=part, copied=i + 1 < len(starts))
+        for i, part in enumerate(ends, len(pieces) - len(ends)):
+            pieces[i] = pieces[i]._replace(suffix=part, copied=i > len(pieces) - len(ends))
         return pieces
 
     def joined(self, document: str, pieces: Sequence[Piece], outputs: Sequence[str]) -> str:
@@ -48,11 +63,23 @@ class Preparation:
             elif spaced:
                 gap = " "
             else:  # A number or an address must not run into its neighbour.
-                gap = piece.gap if piece.copied or pieces[i - 1].copied else ""
+                gap = piece.gap if piece.is_own_copy or pieces[i - 1].is_own_copy else ""
             parts += [gap, output]
         lost = document.count("\n") - sum(piece.gap.count("\n") for piece in pieces)
         trailing = re.findall(r"\r?\n", document)[-lost:] if lost and self.fits else []
         return "".join(parts + trailing)
+
+    def _sentences(self, affix: str, most: int, from_end: bool) -> list[str]:
+        """At most so many parts, which `joined` puts together again as they were."""
+        if not affix or most == 1:
+            return [affix] if affix else []
+        parts = sentences(affix, self.target_language)
+        gap = " " if languages.identify(self.target_language, [affix]).spaces_sentences else ""
+        if gap.join(parts) != affix:
+            return [affix]
+        if from_end:
+            return [gap.join(parts[: 1 - most] or parts[:1]), *parts[1:][1 - most :]]
+        return [*parts[:-1][: most - 1], gap.join(parts[most - 1 :] or parts[-1:])]
 
     def _parts(self, line: str) -> Iterator[Piece]:
         if not cleaning.is_visible(line):

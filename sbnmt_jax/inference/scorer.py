@@ -1,9 +1,6 @@
-"""The log-probability of given pairs, with the interaction off.
+"""The log-probability of given pairs."""
 
-With it on, each stream would read the rest of its own answer from its partner.
-"""
-
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -15,50 +12,60 @@ from sbnmt_jax.data.examples import Examples
 from sbnmt_jax.data.packing import Lengths, Rows, pack
 from sbnmt_jax.data.store import Sentences
 from sbnmt_jax.inference import devices
+from sbnmt_jax.inference.devices import Member, Models
 from sbnmt_jax.inference.searcher import Tokenised
 from sbnmt_jax.models.interface import Batch, Model, teacher_force
 from sbnmt_jax.ops.precision import on_cpu
 from sbnmt_jax.ops.weights import Params
+from sbnmt_jax.search.ensemble import log_mean
 from sbnmt_jax.storage.blueprint import Blueprint
-from sbnmt_jax.symbols import R2L, Direction
+from sbnmt_jax.symbols import BOTH_WAYS, R2L, Directions
 
-LogProbs = dict[Direction, list[float]]  # Of each token in reading order, and then of EOS.
+LogProbs = dict[str, list[float]]  # By direction: of each token in reading order, and then of EOS.
 
 _NARROWEST, _MOST_IN_A_ROW = 64, 8
 _CPU_POSITIONS, _ACCELERATOR_POSITIONS = 512, 8192  # Of a stream, on one device.
 
 
-def log_probs(model: Model, params: Params, batch: Batch) -> Float[Array, "rows streams time"]:
-    logits = teacher_force(model, params, batch).logits()
-    chosen = jnp.take_along_axis(logits, batch.targets[..., None], axis=-1)[..., 0]
-    return chosen - jax.nn.logsumexp(logits, axis=-1)
+def log_probs(
+    models: Models, params: Sequence[Params], batch: Batch
+) -> Float[Array, "rows streams time"]:
+    def of(model: Model, own: Params) -> Float[Array, "rows streams time"]:
+        logits = teacher_force(model, own, batch).logits()
+        chosen = jnp.take_along_axis(logits, batch.targets[..., None], axis=-1)[..., 0]
+        return chosen - jax.nn.logsumexp(logits, axis=-1)
+
+    return log_mean(list(map(of, models, params)))
 
 
 class Scorer:
-    def __init__(self, blueprint: Blueprint, params: Params) -> None:
+    def __init__(self, blueprint: Blueprint, params: Params, *others: Member) -> None:
         self._batch_size = blueprint.config.search.batch_size
         self._members = blueprint.members(devices.place(blueprint, params))
+        self._others = [(other, devices.place(other, own)) for other, own in others]
 
     def __call__(self, sources: Tokenised, targets: Tokenised) -> list[LogProbs]:
         """In each direction that the model has. No sentence may be empty."""
         source, target = Sentences.of(sources), Sentences.of(targets)
         scored: list[LogProbs] = [{} for _ in sources]
         for member, params in self._members:
-            streams = [target] * len(member.directions)
-            examples = Examples(source, [streams], member.directions, member.vocabulary.special)
-            for packed in _packed(*examples.lengths()):
-                for row, scores in self._rows(member, params, examples, packed):
+            ways, special = member.directions, member.vocabulary.special
+            halves = member.system.halves
+            examples = Examples(source, [[target] * len(ways)], ways, special, halves=halves)
+            lengths = examples.lengths()
+            for packed in _packed(*lengths):
+                for row, scores in self._rows([(member, params), *self._others], examples, packed):
                     column = 0
                     for i in packed.members[packed.starts[row] : packed.starts[row + 1]]:
-                        own = scores[:, column : (column := column + len(targets[i]) + 1)]
-                        for way, (*words, end) in zip(member.directions, own.tolist(), strict=True):
-                            scored[i][way] = [*(words[::-1] if way == R2L else words), end]
+                        own = scores[:, column : (column := column + lengths[1][i])].tolist()
+                        scored[i] |= _met(own, len(targets[i])) if halves else _each(ways, own)
         return scored
 
     def _rows(
-        self, member: Blueprint, params: Params, examples: Examples, packed: Rows
+        self, members: list[Member], examples: Examples, packed: Rows
     ) -> Iterator[tuple[int, Float[np.ndarray, "streams time"]]]:
-        model, count = member.model().clone(fusion=None), jax.local_device_count()
+        models = tuple(member.scoring_model() for member, _ in members)
+        params, count = [own for _, own in members], jax.local_device_count()
         total = len(packed.starts) - 1
         most = (_CPU_POSITIONS if on_cpu() else _ACCELERATOR_POSITIONS) // int(packed.size[1])
         at_once = devices.rows_for(total, -(-self._batch_size // count) or most) * count
@@ -66,10 +73,23 @@ class Scorer:
         def run(first: int) -> Array:
             rows = np.arange(first, first + at_once)
             batch = assemble(examples, packed, np.where(rows < total, rows, NO_ROW))
-            return devices.sharded(log_probs, model, params, batch)
+            return devices.sharded(log_probs, models, params, batch)
 
         for first, scores in devices.results(range(0, total, at_once), run):
             yield from zip(range(first, total), np.asarray(scores), strict=False)
+
+
+def _each(directions: Directions, streams: list[list[float]]) -> LogProbs:
+    return {
+        way.value: [*(words[::-1] if way == R2L else words), end]
+        for way, (*words, end) in zip(directions, streams, strict=True)
+    }
+
+
+def _met(streams: list[list[float]], words: int) -> LogProbs:
+    """The end of the sentence is R2L's EOS, and L2R's too unless it wrote a middle word."""
+    (left, right), half = streams, (words + 1) // 2
+    return {BOTH_WAYS: [*left[:half], *right[:-1][::-1], right[-1] + sum(left[half:])]}
 
 
 def _packed(source: Lengths, target: Lengths) -> Iterator[Rows]:

@@ -10,7 +10,8 @@ import numpy as np
 from flax.traverse_util import flatten_dict
 from jaxtyping import Array, Float, Int
 
-from sbnmt_jax.inference.searcher import decoder_of, search_of, sources_of
+from sbnmt_jax.inference.search_inputs import Query, search_of, sources_of
+from sbnmt_jax.inference.searcher import decoder_of
 from sbnmt_jax.models.interface import Model
 from sbnmt_jax.models.probes import ATTENTION
 from sbnmt_jax.ops.precision import exact_products
@@ -47,9 +48,12 @@ class _Moment(NamedTuple):
 
 
 def trace(blueprint: Blueprint, params: Params, source: Sequence[int]) -> list[Path]:
-    """The finished hypotheses, best first, and then each direction's best live one."""
+    """The finished hypotheses, best first, and then each direction's best live one.
+
+    Of a model that writes halves, the two of its best hypothesis.
+    """
     model, search = blueprint.model(), search_of(blueprint)
-    sources = sources_of(blueprint, {0: source}, (1, len(source) + 1))
+    sources = sources_of(blueprint, {0: Query(source)}, (1, len(source) + 1))
     moments: list[_Moment] = []
     with exact_products(model.precision):
         state = _begin(model, int(sources.limits[0]) + 1, params, sources, search)
@@ -59,7 +63,17 @@ def trace(blueprint: Blueprint, params: Params, source: Sequence[int]) -> list[P
             moments.append(jax.tree.map(lambda x: np.asarray(x)[0], _Moment(before, seen)))
 
     directions = blueprint.search_directions
+    starts = list(map(model.special.start, directions))
     finished = zip(*(np.asarray(x)[0].tolist() for x in state.finished), strict=True)
+    if search.halves:
+        padded, best, _ = next(finished)
+        words, eos = list(filter(None, padded)), [model.special.eos]
+        left, last = (len(words) + 1) // 2, len(words) // 2
+        both = {0: (words[:left] + eos)[: last + 1], 1: words[left:][::-1] + eos}
+        return [
+            Path(way, both[side], best, _steps(moments, starts, both, side))
+            for side, way in enumerate(directions)
+        ]
     ends: list[tuple[Direction, list[int], float | None]] = [
         (directions[stream], [*filter(None, tokens), model.special.eos], score)
         for tokens, score, stream in finished
@@ -67,12 +81,10 @@ def trace(blueprint: Blueprint, params: Params, source: Sequence[int]) -> list[P
     ]
     for direction, tokens in zip(directions, moments[-1].tokens[:, 0].tolist(), strict=True):
         ends.append((direction, [token for token in tokens if token != PAD], None))
-    paths, starts = [], list(map(model.special.start, directions))
+    paths = []
     for way, tokens, score in ends:
-        steps = [
-            _step(moments[t], starts, directions.index(way), tokens, t) for t in range(len(tokens))
-        ]
-        paths.append(Path(way, tokens, score, steps))
+        side = directions.index(way)
+        paths.append(Path(way, tokens, score, _steps(moments, starts, {side: tokens}, side)))
     return paths
 
 
@@ -112,10 +124,20 @@ def _advance(
     return beam.advance(state, clock, decoder, search), seen
 
 
-def _step(moment: _Moment, starts: list[int], side: int, tokens: list[int], time: int) -> Step:
-    seen, slots = moment.seen, moment.tokens.shape[1]
+def _steps(
+    moments: list[_Moment], starts: list[int], written: dict[int, list[int]], side: int
+) -> list[Step]:
+    """`written` tells a hypothesis from the others: its tokens by side, or both of its halves."""
+    return [_step(moments[t], starts, written, side, t) for t in range(len(written[side]))]
+
+
+def _step(
+    moment: _Moment, starts: list[int], written: dict[int, list[int]], side: int, time: int
+) -> Step:
+    seen, slots, tokens = moment.seen, moment.tokens.shape[1], written[side]
     prefixes = moment.tokens[..., :time].tolist()
-    slot = prefixes[side].index(tokens[:time])  # Empty slots come last.
+    fits = (all(prefixes[d][s] == own[:time] for d, own in written.items()) for s in range(slots))
+    slot = list(fits).index(True)  # Empty slots come last.
     weights = {name: x[side, slot] for name, x in seen.items() if name != "partners"}
     for name in weights.keys() - {"source"}:  # A path has one entry in each column of the cache.
         weights[name] = weights[name].reshape(-1, slots).sum(1)[: time + 1]

@@ -1,21 +1,24 @@
 """Text in, text out."""
 
 import dataclasses
-import functools
 import logging
 import statistics
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
+from sbnmt_jax.config.schema import MAX_BEAM
 from sbnmt_jax.data import cleaning, text
-from sbnmt_jax.inference import devices
+from sbnmt_jax.inference import affixes, devices
+from sbnmt_jax.inference.chooser import Chooser
+from sbnmt_jax.inference.devices import Member
+from sbnmt_jax.inference.overrides import with_search
 from sbnmt_jax.inference.preparation import Piece, Preparation
-from sbnmt_jax.inference.rescorer import Rescorer
-from sbnmt_jax.inference.scorer import Scorer
-from sbnmt_jax.inference.searcher import Found, Searcher, limit_of
+from sbnmt_jax.inference.search_inputs import Affixes, limit_of
+from sbnmt_jax.inference.searcher import Found
 from sbnmt_jax.ops.weights import Params
 from sbnmt_jax.runtime.errors import UserError
 from sbnmt_jax.storage.blueprint import Blueprint
+from sbnmt_jax.symbols import BOTH_WAYS
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +30,7 @@ MAX_DRAWN = 100  # A picture grows with the square of this.
 class Hypothesis(NamedTuple):
     text: str
     score: float  # The length-normalised log-probability; if rescored, of both directions.
-    direction: str  # "l2r" or "r2l"; "copy" if no model wrote it; "mixed" if pieces differ.
+    direction: str  # "l2r", "r2l" or "both"; "copy" if no model wrote it; "mixed" if pieces differ.
 
 
 class Translation(NamedTuple):
@@ -54,11 +57,14 @@ class PairScore(NamedTuple):
 
 
 class Translator:
-    def __init__(self, blueprint: Blueprint, params: Params, *, quiet: bool = False) -> None:
-        """`quiet` is for scores along the way, whose shortened and truncated lines nobody reads."""
-        self.config, params = blueprint.config, devices.place(blueprint, params)
-        self._blueprint, self._params, self._vocabulary = blueprint, params, blueprint.vocabulary
-        self._searcher = (Rescorer if blueprint.rescores else Searcher)(blueprint, params)
+    def __init__(
+        self, blueprint: Blueprint, params: Params, *others: Member, quiet: bool = False
+    ) -> None:
+        """`others` make it an ensemble. `quiet` says nothing of shortened and truncated lines."""
+        self.config, self._vocabulary = blueprint.config, blueprint.vocabulary
+        self._blueprint, self._params = blueprint, devices.place(blueprint, params)
+        self._others = [(other, devices.place(other, own)) for other, own in others]
+        self._chooser = Chooser(blueprint, self._params, *self._others)
         data, search, self._quiet = self.config.data, blueprint.search, quiet
         self._preparation = Preparation(
             data.source,
@@ -68,25 +74,42 @@ class Translator:
             fits=None if data.task == "summarisation" else self._fits,
         )
 
-    def translate(self, lines: Iterable[str]) -> list[str]:
-        """The best translation of each line."""
-        return [translation.text for translation in self.search(lines)]
+    def translate(self, lines: Iterable[str], **options: Any) -> list[str]:
+        """The best translation of each line. The options are those of `search`.
 
-    def search(self, lines: Iterable[str], nbest: int = 1) -> list[Translation]:
-        """Up to `nbest` hypotheses for each line, with their scores and directions."""
-        beam_size, limit = self.config.search.beam_size, self.config.data.max_length
-        if not 1 <= nbest <= beam_size:
-            raise UserError(f"nbest must be between 1 and the beam size, {beam_size}, not {nbest}.")
+        >>> model.translate(["The dog has seen the ball."], suffixes=["gefunden."], beam_size=8)
+        """
+        return [translation.text for translation in self.search(lines, **options)]
+
+    def search(
+        self,
+        lines: Iterable[str],
+        nbest: int = 1,
+        *,
+        prefixes: Iterable[str] | None = None,
+        suffixes: Iterable[str] | None = None,
+        **settings: Any,
+    ) -> list[Translation]:
+        """Up to `nbest` hypotheses for each line, with their scores and directions.
+
+        Each starts with its line's prefix and ends with its suffix. Any other keyword replaces the
+        `search` setting of that name, for this call.
+        """
+        if settings:
+            changed = with_search(self._blueprint, settings)
+            other = Translator(changed, self._params, *self._others, quiet=self._quiet)
+            return other.search(lines, nbest, prefixes=prefixes, suffixes=suffixes)
+        self._check_nbest(nbest)
         documents = checked_lines(lines)
-        pieces = list(map(self._preparation.pieces, documents))
-        written = [piece.text for line in pieces for piece in line if not piece.copied]
-        encoded = self._vocabulary.encode_sources(written)
-        found = self._searcher([ids[:limit] for ids in encoded], nbest)
-        searched = map(self._translation, written, encoded, found)
+        starts = _affixes(prefixes, "prefixes", len(documents))
+        ends = _affixes(suffixes, "suffixes", len(documents))
+        affixes.check_directions(self._blueprint, any(starts), any(ends))
+        pieces = list(map(self._preparation.pieces, documents, starts, ends))
+        searched = self._searched([p for line in pieces for p in line if not p.copied], nbest)
 
         translations = []
         for document, line in zip(documents, pieces, strict=True):
-            parts = [_copy(piece.text) if piece.copied else next(searched) for piece in line]
+            parts = [_copy(piece) if piece.copied else next(searched) for piece in line]
             translations.append(self._joined(document, line, parts))
         if not self._quiet:
             self._report(translations)
@@ -95,15 +118,12 @@ class Translator:
     def score(
         self, sources: Iterable[str], targets: Iterable[str], first_line: int = 1
     ) -> list[PairScore]:
-        """The log-probability of each target in each direction, with the interaction off."""
+        """The log-probability of each target in each direction, with no leak between them."""
         pairs = self._encoded_pairs(sources, targets, first_line)
         whole, tokenizer = [pair for pair in pairs if all(pair)], self._vocabulary.target
-        scored = iter(self._scorer([s for s, _ in whole], [t for _, t in whole]))
+        scored = iter(self._chooser.scorer([s for s, _ in whole], [t for _, t in whole]))
         return [
-            PairScore(
-                tokenizer.pieces([*target, tokenizer.special.eos]),
-                {direction.value: values for direction, values in next(scored).items()},
-            )
+            PairScore(tokenizer.pieces([*target, tokenizer.special.eos]), next(scored))
             if source and target
             else PairScore([], {})
             for source, target in pairs
@@ -114,17 +134,23 @@ class Translator:
         from sbnmt_jax.inference.picture import picture
         from sbnmt_jax.inference.tracer import trace
 
+        if self._others:
+            raise UserError("A picture is of one model. Draw an ensemble's members one by one.")
         sentence, limit = self.first_sentence(line), min(self.config.data.max_length, MAX_DRAWN)
         (source,) = self._vocabulary.encode_sources([sentence])
         if not 0 < len(source) <= limit:
             raise UserError(f"A picture needs words, of 1 to {limit} subwords, not {len(source)}.")
-        found = self._translation(sentence, source, self._searcher([source])[0])
-        members = self._blueprint.members(self._params)
+        found = self._translation(sentence, source, self._chooser([source])[0])
+        directions = self._blueprint.search_directions
+        members = [
+            m for m in self._blueprint.members(self._params) if {*m[0].directions} & {*directions}
+        ]
         paths = [path for member in members for path in trace(*member, source)]
         paths.sort(key=lambda path: self._text(path.in_reading_order) != found.text)
-        directions = self._blueprint.search_directions
         drawn = [next(path for path in paths if path.direction == way) for way in directions]
-        title = [found.source, f"{found.text} ({found.hypotheses[0].direction.upper()} wins)"]
+        way = found.hypotheses[0].direction
+        winner = "from both ends" if way == BOTH_WAYS else f"{way.upper()} wins"
+        title = [found.source, f"{found.text} ({winner})"]
         return picture(self._vocabulary, source, drawn, title)
 
     def first_sentence(self, line: str) -> str:
@@ -132,9 +158,23 @@ class Translator:
         uncut = dataclasses.replace(self._preparation, fits=self._preparation.fits and bool)
         return next((p.text for p in uncut.pieces(*checked_lines([line])) if not p.copied), "")
 
-    @functools.cached_property
-    def _scorer(self) -> Scorer:
-        return Scorer(self._blueprint, self._params)
+    def _check_nbest(self, nbest: int) -> None:
+        search = self.config.search
+        most, said = (MAX_BEAM, "") if search.temperature else (search.beam_size, "the beam size, ")
+        if not 1 <= nbest <= most:
+            raise UserError(f"nbest must be between 1 and {said}{most}, not {nbest}.")
+
+    def _searched(self, pieces: list[Piece], nbest: int) -> Iterator[Translation]:
+        written, limit = [piece.text for piece in pieces], self.config.data.max_length
+        encoded = self._vocabulary.encode_sources(written)
+        forced = [
+            affixes.encode(self._blueprint, piece.prefix, piece.suffix, len(ids))
+            if piece.prefix or piece.suffix
+            else Affixes()
+            for piece, ids in zip(pieces, encoded, strict=True)
+        ]
+        found = self._chooser([ids[:limit] for ids in encoded], nbest, forced)
+        return map(self._translation, written, encoded, found)
 
     def _encoded_pairs(
         self, sources: Iterable[str], targets: Iterable[str], first_line: int = 1
@@ -163,7 +203,7 @@ class Translator:
         return Translation(sentence, hypotheses, [], read < len(ids), truncated)
 
     def _hypothesis(self, found: Found) -> Hypothesis:
-        return Hypothesis(self._text(found.tokens), found.score, found.direction.value)
+        return Hypothesis(self._text(found.tokens), found.score, str(found.direction))
 
     def _text(self, tokens: list[int]) -> str:
         return cleaning.unsegment(self._vocabulary.target.decode(tokens), self.config.data.joiner)
@@ -191,18 +231,29 @@ class Translator:
             )
 
 
-def _copy(piece: str) -> Translation:
-    return Translation(piece, [Hypothesis(piece, 0.0, COPY)], [])
+def _copy(piece: Piece) -> Translation:
+    output = piece.prefix or piece.suffix or piece.text
+    return Translation(piece.text, [Hypothesis(output, 0.0, COPY)], [])
 
 
-def checked_lines(lines: Iterable[str]) -> list[str]:
+def _affixes(given: Iterable[str] | None, name: str, lines: int) -> list[str]:
+    """One for each line, of which a blank one forces nothing."""
+    if given is None:
+        return [""] * lines
+    cleaned = map(cleaning.clean, checked_lines(given, name))
+    found = [affix if cleaning.is_visible(affix) else "" for affix in cleaned]
+    text.check_aligned(["The input", name], [lines, len(found)])
+    return found
+
+
+def checked_lines(lines: Iterable[str], name: str = "The input") -> list[str]:
     """A line as read from a file loses its line end. A text of several lines keeps them all."""
     if isinstance(lines, str | bytes) or not isinstance(lines, Iterable):
-        raise UserError('Give a list of lines, as in translate(["A dog runs."]).')
+        raise UserError(f'{name} must be a list of lines, such as ["A dog runs."].')
     checked = []
     for number, line in enumerate(lines, 1):
         if not isinstance(line, str) or text.INVALID.search(line):
-            raise UserError(f"The input, line {number}: {line!r:.40} is not valid text.")
-        text.check_line(line, "The input", number)
+            raise UserError(f"{name}, line {number}: {line!r:.40} is not valid text.")
+        text.check_line(line, name, number)
         checked.append(line if "\n" in line[:-1] else line.rstrip("\n"))
     return checked

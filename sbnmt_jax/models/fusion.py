@@ -44,3 +44,17 @@ def gate(history: Heads, future: Heads, weight: float) -> Heads:
     gates = nn.Dense(both.shape[-1], use_bias=False, dtype=both.dtype, name="gate")(both)
     keep_history, keep_future = jnp.split(nn.sigmoid(gates), 2, axis=-1)
     return keep_history * history + keep_future * future
+
+
+def matrix(history: Heads, future: Heads, weight: float) -> Heads:
+    """Each head learns a matrix for the future. It starts at 0, so trained weights lose nothing."""
+    heads, _, depth = future.shape[2:]
+    mixed = nn.Einsum(
+        (heads, depth, depth),
+        "bghqd,hde->bghqe",
+        use_bias=False,
+        dtype=future.dtype,
+        kernel_init=nn.initializers.zeros,
+        name="matrix",
+    )
+    return history + weight * mixed(future)

@@ -27,6 +27,7 @@ class System:
     name: str
     interacts: bool = False  # Each stream reads the other.
     separate: bool = False  # Each direction is a model of its own, and together they rerank.
+    halves: bool = False  # Each writes half of the sentence.
     searched: int = 2  # The most directions that search writes in.
     module: type[Model] = Model
     needs: type = Architecture
@@ -40,6 +41,7 @@ SYSTEMS = {
         PLAIN,
         RERANK,
         System("sb", interacts=True),
+        System("meet", interacts=True, halves=True),
         System("abd", searched=1, module=Asynchronous, needs=Transformer),
     ]
 }

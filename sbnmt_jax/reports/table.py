@@ -53,4 +53,6 @@ def _seeds(scores: list[float]) -> str:
 
 
 def _search(search: dict[str, Any]) -> str:
-    return f"beam {search['beam_size']}, α {search['alpha']:g}" + ", rescored" * search["rescore"]
+    ways = {"rescore": ", rescored", "join": ", joined", "mbr": ", MBR"}
+    chosen = "".join(said for key, said in ways.items() if search[key])
+    return f"beam {search['beam_size']}, α {search['alpha']:g}{chosen}"

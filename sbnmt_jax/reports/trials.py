@@ -9,7 +9,6 @@ import jax
 
 from sbnmt_jax.inference import devices
 from sbnmt_jax.inference.translator import COPY, Translator
-from sbnmt_jax.models import names
 from sbnmt_jax.ops.weights import Params
 from sbnmt_jax.reports.systems import Member
 from sbnmt_jax.runtime import files
@@ -18,6 +17,7 @@ from sbnmt_jax.storage.blueprint import Blueprint
 from sbnmt_jax.storage.workdir import SPEED
 
 PLAIN, FUTURE_OFF = ", plain search", ", future off"
+_CHOOSING = ("rescore", "join", "mbr")
 
 
 class Trial(NamedTuple):
@@ -65,15 +65,15 @@ def _variants(member: Member, blueprint: Blueprint) -> dict[str, Blueprint]:
     variants, model = {"": blueprint}, blueprint.config.model
     untuned = model_folder.load_blueprint(member.model)
     final = workdir.final_search(member.path, member.stage) if member.stage else {}
-    plain = blueprint.changed(
-        search={"rescore": False, "alpha": final.get("alpha", untuned.config.search.alpha)}
-    )
+    before = {k: final.get(k, vars(untuned.config.search)[k]) for k in ("alpha", "beam_size")}
+    plain = blueprint.changed(search=before | dict.fromkeys(_CHOOSING, False))
     if plain.config != blueprint.config:
         variants[PLAIN] = plain
-    weighted = model.fusion in ("tanh", "linear", "relu")
+    weighted = model.fusion in ("tanh", "linear", "relu", "matrix")
     if blueprint.system.interacts and (model.fusion_weight or not weighted):
         # From the plain search, since rescoring would hide some of what the future changes.
-        variants[FUTURE_OFF] = dataclasses.replace(plain, system=names.PLAIN)
+        alone = dataclasses.replace(blueprint.system, interacts=False)
+        variants[FUTURE_OFF] = dataclasses.replace(plain, system=alone)
     return variants
 
 
@@ -91,4 +91,5 @@ def _trial(
     for label in ("l2r", "r2l"):
         figures[f"won_by_{label}"] = 100 * winners.count(label) / max(1, len(winners))
     settings = {"beam_size": search.beam_size, "alpha": search.alpha, "rescore": blueprint.rescores}
+    settings |= {"join": search.join and blueprint.rescores, "mbr": search.mbr}
     return Trial([translation.text for translation in found], figures, settings)

@@ -15,7 +15,7 @@ from sbnmt_jax.models.interface import declared
 from sbnmt_jax.runs import binding
 from sbnmt_jax.runs.given import Given
 from sbnmt_jax.runs.prepare import GOLD, LearnVocabulary, Sample
-from sbnmt_jax.runs.pseudo import Pseudo
+from sbnmt_jax.runs.pseudo import Translations
 from sbnmt_jax.runs.rerank import Rerank
 from sbnmt_jax.runs.stage import Run, Stage
 from sbnmt_jax.runs.train import Train
@@ -91,7 +91,7 @@ def disk(stage: Stage, config: Config, sizes: Sizes) -> Disk:
             return Disk(sizes.tokenizers)
         case _ if stage in (GOLD, Sample()):
             return Disk(both, cached=both)
-        case Pseudo():
+        case Translations():
             return Disk(share * sizes.text + targets, cached=targets)
         case Rerank():
             return Disk(2 * _model_bytes(stage.forward, config, sizes)[0] + sizes.tokenizers)

@@ -1,6 +1,5 @@
-"""The stage that writes pseudo references."""
+"""The stages in which a model translates the training sources."""
 
-import dataclasses
 import functools
 import logging
 from collections.abc import Sequence
@@ -8,9 +7,13 @@ from dataclasses import dataclass
 
 from etils import epath
 
+from sbnmt_jax.config import Config
+from sbnmt_jax.config.checks import check_beam
 from sbnmt_jax.config.marks import Binds
+from sbnmt_jax.config.schema import Changes, SearchConfig
 from sbnmt_jax.data import pseudo
-from sbnmt_jax.inference.searcher import Searcher
+from sbnmt_jax.inference import devices
+from sbnmt_jax.inference.chooser import Chooser
 from sbnmt_jax.runs.prepare import GOLD
 from sbnmt_jax.runs.stage import ModelStage, Run, Settings, Stage, Summary
 from sbnmt_jax.symbols import Direction
@@ -18,24 +21,25 @@ from sbnmt_jax.training.monitor import progress_bar
 
 log = logging.getLogger(__name__)
 
+_PLAIN: Changes = {
+    key: getattr(SearchConfig, key)
+    for key in ("rescore", "join", "mbr", "direction", "temperature", "top_k", "top_p")
+}
 
-@dataclass(frozen=True)
-class Pseudo(Stage):
-    """A model's one-way translations of the training sources: the pseudo references."""
+
+class Translations(Stage):
+    """A model's translations of the training sources, stored as targets."""
 
     model: ModelStage
-    direction: Direction
-    corpus: Stage = GOLD
+    corpus: Stage
+    or_gold = False  # If so, the reference takes the place of one that is empty or runs away.
 
-    @property
-    def folder(self) -> str:
-        return "_".join(dict.fromkeys([self.model.folder, self.direction.value, "pseudo"]))
+    def search(self, config: Config) -> Changes:
+        """What it changes in the model's own search."""
+        raise NotImplementedError
 
     def upstream(self) -> list[Stage]:
         return [self.model, self.corpus]
-
-    def settings(self, run: Run) -> Settings:
-        return run.settings(Binds.PSEUDO)
 
     def has_progress(self, folder: epath.Path) -> bool:
         return pseudo.written(folder) > 0
@@ -43,9 +47,8 @@ class Pseudo(Stage):
     def run(self, run: Run, folder: epath.Path) -> Summary:
         config, hosts, vocabulary = run.config, run.hosts, run.vocabulary
         sources = run.sentences(self.corpus, "source")
-        blueprint = self.model.blueprint(run).changed(search={"beam_size": config.pseudo.beam_size})
-        blueprint = dataclasses.replace(blueprint, directions=(self.direction,))
-        searcher = Searcher(blueprint, self.model.weights(run))
+        blueprint = self.model.blueprint(run).changed(search=_PLAIN | self.search(config))
+        searcher = Chooser(blueprint, devices.place(blueprint, self.model.weights(run)))
 
         def translate(indices: Sequence[int]) -> list[tuple[str, str]]:
             sentences, (source, target) = [sources[i] for i in indices], vocabulary
@@ -64,9 +67,51 @@ class Pseudo(Stage):
                 bar.update(len(shard))
 
         def tokenise() -> int:
-            gold = run.sentences(self.corpus, "target")
-            return pseudo.tokenise(folder, vocabulary.target, gold, config.data.max_length)
+            gold, limit = run.sentences(self.corpus, "target"), config.data.max_length
+            return pseudo.tokenise(folder, vocabulary.target, gold, limit, self.or_gold)
 
         unusable = hosts.leader(tokenise)
         log.info("%s: %d empty or runaway; their gold side is still used.", self.folder, unusable)
         return {"unusable": unusable}
+
+
+@dataclass(frozen=True)
+class Pseudo(Translations):
+    """In one direction: the pseudo references."""
+
+    model: ModelStage
+    direction: Direction
+    corpus: Stage = GOLD
+
+    @property
+    def folder(self) -> str:
+        return "_".join(dict.fromkeys([self.model.folder, self.direction.value, "pseudo"]))
+
+    def settings(self, run: Run) -> Settings:
+        return run.settings(Binds.PSEUDO)
+
+    def search(self, config: Config) -> Changes:
+        own = {key: value for key, value in vars(config.pseudo).items() if key != "shard_size"}
+        return own | {"direction": self.direction.value, "seed": config.seed}
+
+
+@dataclass(frozen=True)
+class Taught(Translations):
+    """By a teacher's search in both directions: all that its student learns from."""
+
+    model: ModelStage
+    corpus: Stage = GOLD
+    or_gold = True
+
+    @property
+    def folder(self) -> str:
+        return f"{self.model.folder}_outputs"
+
+    def settings(self, run: Run) -> Settings:
+        return run.settings(Binds.TEACHING)
+
+    def check(self, config: Config) -> None:
+        check_beam("teacher.beam_size", config.teacher.beam_size, 2)
+
+    def search(self, config: Config) -> Changes:
+        return {"beam_size": config.teacher.beam_size, "rescore": config.teacher.rescore}

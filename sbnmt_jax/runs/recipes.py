@@ -6,7 +6,7 @@ A gold stream's partner is always a model's output, since a gold partner would l
 from sbnmt_jax.config import Config
 from sbnmt_jax.runs.given import Given
 from sbnmt_jax.runs.prepare import GOLD, Sample
-from sbnmt_jax.runs.pseudo import Pseudo
+from sbnmt_jax.runs.pseudo import Pseudo, Taught
 from sbnmt_jax.runs.rerank import Rerank
 from sbnmt_jax.runs.stage import ModelStage, Stage
 from sbnmt_jax.runs.train import Train
@@ -66,19 +66,39 @@ def abd(config: Config) -> list[ModelStage]:
     return [Train("abd", BOTH, ((GOLD, GOLD),), "abd")]
 
 
+def meet(config: Config) -> list[ModelStage]:
+    """Each stream writes half of the sentence and reads the other half, so nothing leaks."""
+    *earlier, teacher = _teaching(config)
+    outputs, fusion = Taught(teacher), (("model.fusion", "matrix"), ("model.fusion_weight", 1.0))
+    pupil = Train("meet", BOTH, ((outputs, outputs),), "meet", teacher, defaults=fusion)
+    return [*earlier, teacher, pupil]
+
+
+def student(config: Config) -> list[ModelStage]:
+    """The control for `meet`: an L2R model that is taught in the same way, and is greedy."""
+    *earlier, teacher = _teaching(config)
+    outputs, greedy = Taught(teacher), (("search.beam_size", 1),)
+    pupil = Train("student", (L2R,), ((outputs,),), start=teacher, defaults=greedy)
+    return [*earlier, teacher, pupil]
+
+
 def adapt(config: Config) -> list[ModelStage]:
     """One stage of training from `init_from`, whatever its system, beside that model as it is."""
     if not config.init_from:
         raise UserError("Give the model to adapt as --config.init_from=DIR.")
     given, model = Given(), opening.describe_model(config.init_from)[1]
     variants: tuple[tuple[Stage, ...], ...] = ((GOLD,) * len(model.directions),)
-    if model.system.interacts:
+    if model.system.interacts and not model.system.halves:
         variants = ((GOLD, Pseudo(given, R2L)), (Pseudo(given, L2R), GOLD))
     # Its own translations are what it is meant to move away from.
     return [
         given,
         Train("adapted", model.directions, variants, model.system.name, learns_pseudo=False),
     ]
+
+
+def _teaching(config: Config) -> list[ModelStage]:
+    return globals()[config.teacher.recipe](config)
 
 
 def _first_pass(config: Config) -> tuple[ModelStage, Train, Train | None]:

@@ -12,7 +12,7 @@ from etils import epath
 from flax.core import FrozenDict
 
 from sbnmt_jax import metrics
-from sbnmt_jax.config import Config, changed
+from sbnmt_jax.config import Config, changed, flatten, keys
 from sbnmt_jax.config.checks import check_beam
 from sbnmt_jax.config.marks import Binds
 from sbnmt_jax.config.schema import TrainConfig
@@ -21,7 +21,7 @@ from sbnmt_jax.data.batches import Batches
 from sbnmt_jax.data.examples import Examples
 from sbnmt_jax.data.tokenizer import Tokenizer
 from sbnmt_jax.data.vectors import with_vectors
-from sbnmt_jax.inference.searcher import strategies_of
+from sbnmt_jax.inference.search_inputs import strategies_of
 from sbnmt_jax.inference.translator import Translator
 from sbnmt_jax.models.interface import Model, declared
 from sbnmt_jax.models.names import SYSTEMS
@@ -48,6 +48,7 @@ from sbnmt_jax.storage.blueprint import (
     for_decoding,
     mismatches,
     module_of,
+    searched,
     shapes_of,
 )
 from sbnmt_jax.storage.checkpoints import Checkpoints, from_arrays, to_arrays
@@ -75,6 +76,7 @@ class Train(ModelStage):
     corpus: Stage = GOLD  # Whose sources it trains on.
     fine_tuning: bool = False
     learns_pseudo: bool = True  # If not, pseudo references are only read, and have no loss.
+    defaults: tuple[tuple[str, Any], ...] = ()  # Its own, for keys that the config leaves at ours.
 
     @property
     def folder(self) -> str:
@@ -85,7 +87,8 @@ class Train(ModelStage):
         return [self.corpus, *([self.start] if self.start else []), *targets]
 
     def config(self, config: Config) -> Config:
-        return changed(config, config.stages.get(self.name, {}))
+        own = {key: value for key, value in self.defaults if key not in keys.unusual(config)}
+        return changed(config, own | flatten(config.stages.get(self.name, {})))
 
     def settings(self, run: Run) -> Settings:
         kinds = {
@@ -109,15 +112,15 @@ class Train(ModelStage):
     def check(self, config: Config) -> None:
         if self.system not in SYSTEMS:
             raise UserError(f"A system is one of {', '.join(SYSTEMS)}, not {self.system!r}.")
-        own, searched = self.config(config), self.directions[: SYSTEMS[self.system].searched]
-        check_beam("search.beam_size", own.search.beam_size, len(searched))
-        final = config.final_search.get("beam_size", own.search.beam_size)
-        check_beam("final_search.beam_size", final, len(searched))
+        own = self.config(config)
         # Making each of these refuses what is wrong with it.
         module = self.module(config)
         optimizer(own.train, own.extra), loss_of(own.train, own.extra)
-        for search in (own, changed(own, {"search": config.final_search})):
-            strategies_of(search, len(searched))
+        final = changed(own, {"search": config.final_search})
+        for name, each in [("search", own), ("final_search", final)]:
+            directions = len(searched(each.search, self.directions, SYSTEMS[self.system]))
+            check_beam(f"{name}.beam_size", each.search.beam_size, directions)
+            strategies_of(each, directions)
         if own.train.frozen:
             frozen.check(declared(module)["params"], own.train.frozen)
         if isinstance(self.start, Train):
@@ -234,8 +237,10 @@ class Train(ModelStage):
             if target != self.corpus
         ]
         learns_pseudo = config.fine_tune.pseudo_loss if self.fine_tuning else self.learns_pseudo
-        special = run.vocabulary.special
-        examples = Examples(sources, variants, self.directions, special, pseudo, learns_pseudo)
+        special, halves = run.vocabulary.special, SYSTEMS[self.system].halves
+        examples = Examples(
+            sources, variants, self.directions, special, pseudo, learns_pseudo, halves
+        )
 
         def pack() -> None:
             if not packing.Rows.stored_in(folder):

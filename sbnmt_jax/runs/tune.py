@@ -1,7 +1,8 @@
 """The stage that chooses a model's search settings on dev."""
 
+import itertools
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,27 +11,33 @@ from etils import epath
 from sbnmt_jax import metrics
 from sbnmt_jax.config import keys
 from sbnmt_jax.config.marks import Binds
-from sbnmt_jax.config.schema import MAX_ALPHA
+from sbnmt_jax.config.schema import MAX_ALPHA, Changes
 from sbnmt_jax.inference import devices
 from sbnmt_jax.inference.translator import Translator
 from sbnmt_jax.reports import bootstrap
 from sbnmt_jax.runs.stage import DEV_DATA, ModelStage, Run, Settings, Stage, Summary
 from sbnmt_jax.storage import workdir
+from sbnmt_jax.storage.blueprint import Blueprint
 
 log = logging.getLogger(__name__)
 
 _STEP = 0.5
 _LEVEL = 0.05
+_WIDE = 8  # The beam that it tries.
+_PERFECT = 100
 
 
 class Setting(NamedTuple):
     alpha: float
     rescore: bool
+    join: bool
+    mbr: bool
+    beam_size: int
 
 
 @dataclass(frozen=True)
 class Tune(Stage):
-    """Leaves the config's α and rescoring, unless others do significantly better on dev."""
+    """Leaves the config's search, unless another does significantly better on dev."""
 
     model: ModelStage
     is_cheap = True
@@ -58,10 +65,9 @@ class Tune(Stage):
                 tried[setting] = bootstrap.estimate([counts])
             return tried[setting]
 
-        search = blueprint.config.search
-        may_rescore = len(blueprint.directions) == 2 and not blueprint.system.separate
-        best = choose(estimate, Setting(search.alpha, search.rescore and may_rescore), may_rescore)
-        log.info("%s: alpha %g, rescore %s.", self.folder, *best)
+        start = Setting(*(vars(blueprint.config.search)[key] for key in Setting._fields))
+        best = choose(estimate, start, ladder(blueprint, run.config.final_search))
+        log.info("%s: alpha %g, rescore %s, join %s, mbr %s, beam %d.", self.folder, *best)
         trials = [{"search": setting._asdict(), "dev": e.score} for setting, e in tried.items()]
         return {"search": best._asdict(), "tried": trials}
 
@@ -73,20 +79,36 @@ def final_settings(model: ModelStage, run: Run) -> Settings:
     return {"final_search": search or None, "extra": final["extra"] or None}
 
 
+def ladder(blueprint: Blueprint, fixed: Collection[str]) -> list[Changes]:
+    """Ever dearer ways to choose the output, each of which adds to the one before."""
+    search, directions = blueprint.config.search, len(blueprint.search_directions)
+    if search.temperature or search.direction != "auto" or blueprint.system.halves:
+        return []
+    rungs: list[Changes] = [{"rescore": True}] * (blueprint.can_rescore and not blueprint.rescores)
+    if search.beam_size > directions:  # A greedy search was chosen for its speed.
+        wider = {"beam_size": max(search.beam_size, _WIDE), "join": directions == 2}
+        for rung in (wider, {"mbr": True}):
+            rungs.append({key: value for key, value in rung.items() if key not in fixed})
+    return rungs
+
+
 def choose(
-    estimate: Callable[[Setting], bootstrap.Estimate], start: Setting, may_rescore: bool
+    estimate: Callable[[Setting], bootstrap.Estimate], start: Setting, rungs: list[Changes]
 ) -> Setting:
-    """First rescoring and then α, each on its own evidence, so that neither rides on the other."""
+    """First the way to choose and then α, each on its own evidence."""
 
-    def best_of(current: Setting, others: list[Setting]) -> Setting:
-        baseline = estimate(current)
-        best = max([current, *others], key=lambda setting: estimate(setting).score)
+    def better(current: Setting, other: Setting, tries: int) -> Setting:
+        baseline, gained = estimate(current), estimate(other)
         # The best of several is the likelier to be luck, which Bonferroni's correction allows for.
-        p = bootstrap.p_value(estimate(best), baseline) * len(others)
-        return best if p < _LEVEL else current
+        is_sure = bootstrap.p_value(gained, baseline) * tries < _LEVEL
+        return other if gained.score > baseline.score and is_sure else current
 
-    if may_rescore:
-        start = best_of(start, [start._replace(rescore=not start.rescore)])
+    if estimate(start).score >= _PERFECT:
+        return start
+    ways = itertools.accumulate(rungs, lambda way, rung: way._replace(**rung), initial=start)
+    _, *dearer = dict.fromkeys(ways)
+    for way in dearer:
+        start = better(start, way, len(dearer))
     climbed: list[Setting] = []
 
     def score(alpha: float) -> float:
@@ -94,7 +116,7 @@ def choose(
         return estimate(climbed[-1]).score
 
     climb(score, start.alpha)
-    return best_of(start, climbed[1:])
+    return better(start, max(climbed, key=lambda way: estimate(way).score), len(climbed) - 1)
 
 
 def climb(score: Callable[[float], float], start: float) -> None:

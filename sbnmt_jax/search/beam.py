@@ -1,7 +1,7 @@
 """Beam search in `jax.lax.while_loop`: SB with two directions, ordinary with one.
 
 The beam's slots are shared equally between the directions, and each direction is pruned alone.
-An empty slot has the score -inf.
+An empty slot has the score -inf. With `halves`, the directions write one sentence between them.
 """
 
 from collections.abc import Callable, Mapping
@@ -12,9 +12,11 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PyTree, Shaped
 
-from sbnmt_jax.search.constraints import Constraint, Length
+from sbnmt_jax.search.constraints import AllOf, Constraint, Length
+from sbnmt_jax.search.halves import Halves, shares
 from sbnmt_jax.search.strategies import (
     ByLength,
+    Candidates,
     Choose,
     Logits,
     Pairing,
@@ -56,6 +58,7 @@ class Search(struct.PyTreeNode):
     rank: Rank = ByLength()
     # False is the paper's rule: stop once `beam_size` have finished.
     wait_for_live: bool = struct.field(pytree_node=False, default=True)
+    halves: Halves | None = None  # It goes with `halves.best_pairs` as `choose`.
 
 
 class Sources(NamedTuple):
@@ -67,7 +70,7 @@ class Sources(NamedTuple):
 class Hypotheses(NamedTuple):
     """Finished hypotheses, best first, padded and without EOS."""
 
-    tokens: Int[Array, "batch beam steps"]
+    tokens: Int[Array, "batch beam length"]
     scores: Float[Array, "batch beam"]
     streams: Int[Array, "batch beam"]  # Which of the directions wrote each.
 
@@ -76,7 +79,7 @@ class _Live(NamedTuple):
     tokens: Int[Array, "batch directions slots steps"]
     last: Int[Array, "batch directions slots"]
     log_probs: Float[Array, "batch directions slots"]
-    memories: tuple[PyTree, ...]  # Of the constraints.
+    memories: PyTree  # Of the constraints.
 
 
 class State(NamedTuple):
@@ -116,18 +119,19 @@ def until_done(
 def begin(decoder: Decoder, sources: Sources, search: Search, steps: int) -> State:
     batch, beam, starts = len(sources.tokens), search.beam_size, search.streams.starts
     shape = (batch, len(starts), beam // len(starts))
+    kept, length = (shape[-1], 2 * steps + 1) if search.halves else (beam, steps)
     return State(
         model=decoder.start(sources.tokens, Beam(*shape[1:]), steps),
         live=_Live(
             tokens=jnp.full((*shape, steps), PAD),
             last=jnp.broadcast_to(starts[:, None], shape),
             log_probs=jnp.full(shape, -jnp.inf, jnp.float32).at[..., 0].set(0),
-            memories=tuple(constraint.begin(shape) for constraint in search.allow),
+            memories=AllOf(search.allow).begin(shape),
         ),
         finished=Hypotheses(
-            tokens=jnp.full((batch, beam, steps), PAD),
-            scores=jnp.full((batch, beam), -jnp.inf, jnp.float32),
-            streams=jnp.zeros((batch, beam), jnp.int32),
+            tokens=jnp.full((batch, kept, length), PAD),
+            scores=jnp.full((batch, kept), -jnp.inf, jnp.float32),
+            streams=jnp.zeros((batch, kept), jnp.int32),
         ),
         time=jnp.zeros(batch, jnp.int32),
         limits=sources.limits,
@@ -138,27 +142,19 @@ def begin(decoder: Decoder, sources: Sources, search: Search, steps: int) -> Sta
 
 def advance(state: State, clock: Int[Array, ""], decoder: Decoder, search: Search) -> State:
     """Extends every live hypothesis by one token. `clock` counts the calls so far."""
-    time, live = state.time, state.live
+    time, live, allow = state.time, state.live, AllOf(search.allow)
     _, directions, slots, steps = live.tokens.shape
     partners = search.pair(live.log_probs) if directions == 2 else None
     logits, model = decoder.step(state.model, live.last, Cursor(time, clock % steps), partners)
 
-    progress = Progress(time, state.limits, state.given, search.streams.eos)
+    limits = shares(state.limits) if search.halves else state.limits[:, None]
+    progress = Progress(time, jnp.asarray(limits), state.given, search.streams.eos)
     offsets = live.log_probs - jax.nn.logsumexp(logits, axis=-1)
-    for constraint, memory in zip(search.allow, live.memories, strict=True):
-        logits = constraint(logits, memory, progress)
-    log_probs, parents, tokens = search.choose(logits, offsets, progress)
-
+    candidates = search.choose(allow(logits, live.memories, progress), offsets, progress)
+    log_probs, parents, tokens = candidates
     ends = tokens == progress.eos
-    scores = jnp.where(
-        ends & ~state.done[:, None, None], search.rank(log_probs, time + 1), -jnp.inf
-    )
-    ended = Hypotheses(
-        tokens=_take(live.tokens, parents[..., :slots]),
-        scores=scores[..., :slots],
-        streams=jnp.broadcast_to(jnp.arange(directions)[:, None], live.last.shape),
-    )
-    finished = _keep_best(state.finished, jax.tree.map(_flat, ended))
+    ends = ends[:, 1:] if search.halves else ends
+    finished = _keep_best(state.finished, _ended(state, candidates, ends, search))
 
     log_probs, kept = jax.lax.top_k(jnp.where(ends, -jnp.inf, log_probs), slots)
     parents, tokens = _take(parents, kept), _take(tokens, kept)
@@ -169,13 +165,13 @@ def advance(state: State, clock: Int[Array, ""], decoder: Decoder, search: Searc
         ),
         last=tokens,
         log_probs=log_probs,
-        memories=tuple(c.extend(m, tokens) for c, m in zip(search.allow, memories, strict=True)),
+        memories=allow.extend(memories, tokens),
     )
 
     enough = finished.scores[:, -1] > -jnp.inf
     if search.wait_for_live:
-        enough &= search.rank(log_probs.max((1, 2)), time + 1) <= finished.scores[:, 0]
-    done = state.done | enough | (time >= state.limits)
+        enough &= _scores(log_probs.max((1, 2)), time, search) <= finished.scores[:, 0]
+    done = state.done | enough | (time >= limits.min(-1))
     cut_short = ~done & (time + 1 == steps)
     finished = finished._replace(scores=jnp.where(cut_short[:, None], -jnp.inf, finished.scores))
     model = decoder.reorder(model, parents)
@@ -188,6 +184,28 @@ def in_reading_order(found: Hypotheses, streams: Streams) -> Hypotheses:
     mirrored = streams.backward[found.streams][..., None] & (columns < lengths)
     order = jnp.where(mirrored, lengths - 1 - columns, columns)
     return found._replace(tokens=_take(found.tokens, order))
+
+
+def _ended(
+    state: State, candidates: Candidates, ends: Bool[Array, "batch _ candidates"], search: Search
+) -> Hypotheses:
+    """Those of each direction's best candidates that end at this step."""
+    slots = state.live.last.shape[-1]
+    log_probs, parents, last, ends = (x[..., :slots] for x in (*candidates, ends))
+    scores = _scores(log_probs, state.time, search)
+    scores = jnp.where(ends & ~state.done[:, None, None], scores, -jnp.inf)
+    tokens = _take(state.live.tokens, parents)
+    if search.halves:
+        tokens, scores = search.halves(tokens, last, scores)
+    streams = jnp.broadcast_to(jnp.arange(scores.shape[1])[:, None], scores.shape)
+    return Hypotheses(*map(_flat, (tokens, scores, streams)))
+
+
+def _scores(
+    log_probs: Float[Array, "batch ..."], time: Int[Array, " batch"], search: Search
+) -> Float[Array, "batch ..."]:
+    parts = 2 if search.halves else 1
+    return search.rank(parts * log_probs, parts * (time + 1))
 
 
 def _keep_best(old: Hypotheses, new: Hypotheses) -> Hypotheses:

@@ -6,8 +6,11 @@ from flax import struct
 from jaxtyping import Array, Bool, Int, PyTree
 
 from sbnmt_jax.search.strategies import Logits, Progress
+from sbnmt_jax.symbols import PAD
 
 Slots = Int[Array, "batch directions slots"]
+
+OPENINGS = "openings"  # In `Sources.given`: each direction's first tokens, padded to the steps.
 
 
 class Constraint(struct.PyTreeNode):
@@ -24,6 +27,34 @@ class Constraint(struct.PyTreeNode):
         raise NotImplementedError
 
 
+class AllOf(Constraint):
+    """One after another."""
+
+    constraints: tuple[Constraint, ...]
+
+    def begin(self, shape: tuple[int, int, int]) -> PyTree:
+        return [constraint.begin(shape) for constraint in self.constraints]
+
+    def extend(self, memory: PyTree, tokens: Slots) -> PyTree:
+        return [c.extend(own, tokens) for c, own in zip(self.constraints, memory, strict=True)]
+
+    def __call__(self, logits: Logits, memory: PyTree, progress: Progress) -> Logits:
+        for constraint, own in zip(self.constraints, memory, strict=True):
+            logits = constraint(logits, own, progress)
+        return logits
+
+
+class Opening(AllOf):
+    """Each direction first writes the tokens that it was given, whatever the others would bar."""
+
+    def __call__(self, logits: Logits, memory: PyTree, progress: Progress) -> Logits:
+        time = progress.time[:, None, None]
+        due = jnp.take_along_axis(progress.given[OPENINGS], time, -1, mode="clip")[..., None]
+        is_forced = (due != PAD) & (time < progress.limits[..., None])[..., None]
+        forced = jnp.where(jnp.arange(logits.shape[-1]) == due, logits, -jnp.inf)
+        return jnp.where(is_forced, forced, super().__call__(logits, memory, progress))
+
+
 class Banned(Constraint):
     """Tokens that no output may hold."""
 
@@ -36,12 +67,13 @@ class Banned(Constraint):
 class Length(Constraint):
     """EOS comes after `least` tokens at the earliest, and at a sentence's limit at the latest."""
 
-    least: int | Int[Array, ""] = 1
+    least: int | Int[Array | np.ndarray, "*directions"] = 1
 
     def __call__(self, logits: Logits, memory: PyTree, progress: Progress) -> Logits:
         is_eos = jnp.arange(logits.shape[-1]) == progress.eos
-        time, limit = (x[:, None, None, None] for x in (progress.time, progress.limits))
-        allowed = jnp.where(time < limit, ~is_eos | (time >= self.least), is_eos)
+        time, limit = progress.time[:, None, None, None], progress.limits[..., None, None]
+        may_end = time >= jnp.reshape(self.least, (-1, 1, 1))
+        allowed = jnp.where(time < limit, ~is_eos | may_end, is_eos)
         return jnp.where(allowed, logits, -jnp.inf)
 
 
@@ -52,7 +84,7 @@ class First(Constraint):
     backward: Bool[Array | np.ndarray, " directions"]
 
     def __call__(self, logits: Logits, memory: PyTree, progress: Progress) -> Logits:
-        is_due = ((progress.time == 0) & (progress.limits > 1))[:, None, None, None]
+        is_due = ((progress.time[:, None] == 0) & (progress.limits > 1))[..., None, None]
         allowed = is_due == (jnp.arange(logits.shape[-1]) == self.token)
         return jnp.where(allowed | self.backward[:, None, None], logits, -jnp.inf)
 
@@ -73,6 +105,6 @@ class Visible(Constraint):
     def __call__(
         self, logits: Logits, memory: Bool[Array, "batch directions slots"], progress: Progress
     ) -> Logits:
-        room = (progress.limits - progress.time)[:, None, None, None]
+        room = (progress.limits - progress.time[:, None])[..., None, None]
         leads_to_text = (jnp.arange(len(self.blank)) != progress.eos) & ((room > 1) | ~self.blank)
         return jnp.where(memory[..., None] | leads_to_text, logits, -jnp.inf)

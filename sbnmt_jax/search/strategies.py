@@ -18,7 +18,7 @@ class Progress(NamedTuple):
     """What a strategy may know of each sentence."""
 
     time: Int[Array, " batch"]  # The tokens written so far.
-    limits: Int[Array, " batch"]  # The most tokens before EOS.
+    limits: Int[Array, "batch _"]  # The most tokens before EOS, of all directions or of each.
     given: Mapping[str, Shaped[Array, "batch ..."]]  # As in `Sources`.
     eos: Int[Array, ""]
 

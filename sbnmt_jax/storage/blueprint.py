@@ -18,7 +18,7 @@ from sbnmt_jax.models.interface import Model, declared
 from sbnmt_jax.models.names import ARCHITECTURES, PLAIN, System
 from sbnmt_jax.ops.weights import Params
 from sbnmt_jax.runtime.errors import UserError
-from sbnmt_jax.symbols import Directions, SpecialIds
+from sbnmt_jax.symbols import Direction, Directions, SpecialIds
 
 Shapes = dict[str, tuple[int, ...]]  # Of weights, by name.
 
@@ -56,6 +56,21 @@ def module_of(
     )
 
 
+def searched(search: SearchConfig, directions: Directions, system: System) -> Directions:
+    """Which of a model's directions such a search writes in."""
+    able = directions[: system.searched]
+    if system.halves and (search.temperature or search.direction != "auto"):
+        raise UserError(
+            "A meet model writes half a sentence in each direction, so it can neither sample nor "
+            "search in one. Use its teacher for that."
+        )
+    if search.direction == "auto":  # A sample has no partner, and so follows the model's scores.
+        return able[:1] if search.temperature else able
+    if search.direction not in able:
+        raise UserError(f"The direction is {search.direction}, but this model writes {able[0]}.")
+    return (Direction(search.direction),)
+
+
 def shapes_of(params: Params) -> Shapes:
     return {name: x.shape for name, x in flatten_dict(params, sep=".").items()}
 
@@ -86,13 +101,19 @@ class Blueprint:
         """The search settings, with what they leave to the corpus decided."""
         return self.profile.settled(self.config.search)
 
-    @property
+    @functools.cached_property
     def search_directions(self) -> Directions:
-        return self.directions[: self.system.searched]
+        return searched(self.config.search, self.directions, self.system)
+
+    @property
+    def can_rescore(self) -> bool:
+        return len(self.directions) == 2 and not self.system.halves
 
     @property
     def rescores(self) -> bool:
-        return self.system.separate or (self.config.search.rescore and len(self.directions) == 2)
+        search, reranks = self.config.search, self.system.separate
+        wanted = search.rescore or search.join or (reranks and len(self.search_directions) == 2)
+        return wanted and self.can_rescore
 
     @property
     def is_complete(self) -> bool:
@@ -106,6 +127,10 @@ class Blueprint:
         source, target = self.vocabulary
         source_vocab = None if self.vocabulary.shared else source.size
         return module_of(self.config, self.system, target.special, target.size, source_vocab)
+
+    def scoring_model(self) -> Model:
+        """With the interaction off where a stream would read its own answer from its partner."""
+        return self.model() if self.system.halves else self.model().clone(fusion=None)
 
     def shapes(self) -> Shapes:
         own = declared(self.model())["params"]

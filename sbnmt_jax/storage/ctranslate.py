@@ -36,7 +36,7 @@ def save(folder: epath.Path, blueprint: Blueprint, params: Params) -> None:
 
 
 def convert(folder: epath.Path, blueprint: Blueprint, params: Params) -> None:
-    if L2R not in blueprint.directions:
+    if L2R not in blueprint.directions or blueprint.system.halves:
         raise UserError("CTranslate2 writes from left to right, and this model does not.")
     blueprint, params = blueprint.members(params)[0]
     a = _architecture(blueprint)

@@ -1,0 +1,19 @@
+"""The article's fine-tuning strategy on Multi30k English-German, sized for a laptop.
+
+Command:  python train.py --config=configs/sb_finetune_multi30k_cpu.py
+Hardware: 2 cores of an AMD EPYC (Zen 3)
+Time:     unmeasured
+Score:    unmeasured
+"""
+
+from ml_collections import ConfigDict
+
+from sbnmt_jax.config import read
+
+
+def get_config() -> ConfigDict:
+    config = read("sb_multi30k_cpu")
+    config.update(recipe="fine_tune", warm_start=False)
+    config.train.update(steps=4600, eval_every=2300, average=1)
+    config.final_search.update(beam_size=8, rescore=True, join=True, mbr=True)
+    return config

@@ -1,0 +1,160 @@
+"""Chooses among what search finds: by both directions' scores, and by minimum Bayes risk.
+
+Rescoring with one set of weights is agreement rescoring; with two one-way models it is Rerank-NMT.
+"""
+
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+
+import fastchrf
+import numpy as np
+
+from sbnmt_jax.data.repetition import repeats_in
+from sbnmt_jax.inference import candidates
+from sbnmt_jax.inference.devices import Member
+from sbnmt_jax.inference.scorer import Scorer
+from sbnmt_jax.inference.search_inputs import Affixes, Ids, limit_of, strategies_of
+from sbnmt_jax.inference.searcher import Found, Searcher, Tokenised
+from sbnmt_jax.ops.weights import Params
+from sbnmt_jax.storage.blueprint import Blueprint
+from sbnmt_jax.symbols import BOTH_WAYS, L2R, R2L, Directions
+
+_JOINS = 2  # The most joined candidates, for each hypothesis of the beam.
+_MENDED = 2  # Of each direction's hypotheses, those into which a missing affix is put.
+_BLOCK = 1024  # Sentences whose candidates are held at once.
+
+
+class Chooser:
+    """Called as a `Searcher` is. A rescored score is the sum of both directions, normalised."""
+
+    def __init__(self, blueprint: Blueprint, params: Params, *others: Member) -> None:
+        self._blueprint, self._params, self._others = blueprint, params, others
+        self._config, self._target = blueprint.search, blueprint.vocabulary.target
+        self._rank = strategies_of(blueprint.config, 1)[1]
+        self._searchers: dict[Directions, Searcher] = {}
+        for directions in self._searches(Affixes()):
+            self._searcher(directions)  # It refuses now what could not work.
+
+    def __call__(
+        self, sentences: Tokenised, nbest: int = 1, affixes: Sequence[Affixes] = ()
+    ) -> list[list[Found]]:
+        affixes = affixes or [Affixes()] * len(sentences)
+        rescored = [i for i, own in enumerate(affixes) if self._is_rescored(own)]
+        count = max(nbest, self._config.beam_size) if rescored or self._config.mbr else nbest
+        lists = self._found(sentences, count, affixes)
+        for block in itertools.batched(rescored, _BLOCK):
+            proposed = [self._candidates(sentences[i], lists[i], affixes[i]) for i in block]
+            ranked = self._ranked([sentences[i] for i in block], proposed)
+            for i, hypotheses in zip(block, ranked, strict=True):
+                lists[i] = hypotheses[:count]
+        if self._config.mbr:
+            lists = list(map(self._by_risk, lists))
+        return [hypotheses[:nbest] for hypotheses in lists]
+
+    @functools.cached_property
+    def scorer(self) -> Scorer:
+        return Scorer(self._blueprint, self._params, *self._others)
+
+    def _searches(self, affixes: Affixes) -> list[Directions]:
+        """An affix has a search to itself, or the free direction's hypotheses would outscore it."""
+        system, directions = self._blueprint.system, self._blueprint.search_directions
+        if any(affixes) and not system.halves:
+            return [(way,) for way, affix in zip((L2R, R2L), affixes, strict=True) if affix]
+        return [(way,) for way in directions] if system.separate else [directions]
+
+    def _is_rescored(self, affixes: Affixes) -> bool:
+        needs_mending = any(affixes) if self._blueprint.system.halves else all(affixes)
+        return self._blueprint.rescores or needs_mending
+
+    def _searcher(self, directions: Directions) -> Searcher:
+        if directions not in self._searchers:
+            members = self._blueprint.members(self._params)
+            blueprint, params = next(m for m in members if directions[0] in m[0].directions)
+            if directions != blueprint.search_directions:
+                blueprint = blueprint.changed(search={"direction": directions[0].value})
+            self._searchers[directions] = Searcher(blueprint, params, *self._others)
+        return self._searchers[directions]
+
+    def _found(
+        self, sentences: Tokenised, count: int, affixes: Sequence[Affixes]
+    ) -> list[list[Found]]:
+        lists: list[list[Found]] = [[] for _ in sentences]
+        searches = list(map(self._searches, affixes))
+        for directions in sorted(set(itertools.chain(*searches))):
+            chosen = [i for i, own in enumerate(searches) if directions in own]
+            found = self._searcher(directions)(
+                [sentences[i] for i in chosen], count, [affixes[i] for i in chosen]
+            )
+            for i, hypotheses in zip(chosen, found, strict=True):
+                lists[i] += hypotheses
+        return lists
+
+    def _candidates(self, source: Ids, found: list[Found], affixes: Affixes) -> list[Found]:
+        """Each once. Those that are put together keep to the search's bounds."""
+        lengths = range(self._config.min_length, limit_of(self._blueprint, len(source)) + 1)
+        proposed: dict[candidates.Words, str] = {}
+        for each in found:
+            if candidates.honours(each.tokens, affixes):
+                proposed.setdefault(tuple(each.tokens), each.direction)
+
+        def new(made: Iterator[candidates.Words]) -> Iterator[candidates.Words]:
+            for words in made:
+                fits = len(words) in lengths and candidates.honours(words, affixes)
+                if fits and words not in proposed and self._is_sound(words, repeats()):
+                    yield words
+
+        repeats = functools.cache(
+            lambda: max(repeats_in(self._target.decode(each.tokens)) for each in found)
+        )
+        starts, ends = ([f.tokens for f in found if f.direction == way] for way in (L2R, R2L))
+        if self._config.join or all(affixes):
+            most = _JOINS * self._config.beam_size
+            for words in itertools.islice(new(candidates.joins(starts, ends)), most):
+                proposed[words] = BOTH_WAYS
+        for words in new(self._mended(found, affixes)):
+            proposed[words] = BOTH_WAYS
+        proposed = proposed or {(*affixes.prefix, *affixes.suffix): BOTH_WAYS} if found else {}
+        return [Found(list(words), 0.0, direction) for words, direction in proposed.items()]
+
+    def _mended(self, found: list[Found], affixes: Affixes) -> Iterator[candidates.Words]:
+        prefix, suffix = affixes
+        for direction, hypotheses in itertools.groupby(found, lambda each: each.direction):
+            for words, *_ in itertools.islice(hypotheses, _MENDED):
+                # A half may be too short for its affix, or have run on into the other's.
+                if prefix and direction != L2R:
+                    yield from candidates.with_prefix(words, prefix)
+                if suffix and direction != R2L:
+                    yield from candidates.with_suffix(words, suffix)
+
+    def _is_sound(self, words: Ids, repeats: int) -> bool:
+        is_visible = not self._target.blank[list(words)].all()
+        loops = self._config.loop_guard and repeats_in(self._target.decode(words)) > repeats
+        return is_visible and not loops
+
+    def _ranked(self, sentences: Tokenised, lists: list[list[Found]]) -> list[list[Found]]:
+        sources = [source for source, own in zip(sentences, lists, strict=True) for _ in own]
+        scored = iter(self.scorer(sources, [each.tokens for own in lists for each in own]))
+
+        @functools.cache
+        def penalty(words: int) -> float:
+            steps = 2 * (words // 2 + 1) if self._blueprint.system.halves else words + 1
+            return float(self._rank.penalty(float(steps), self._rank.alpha))
+
+        def rescored(found: Found) -> Found:
+            total = sum(map(sum, next(scored).values()))
+            return found._replace(score=total / penalty(len(found.tokens)))
+
+        return [sorted(map(rescored, own), key=lambda found: -found.score) for own in lists]
+
+    def _by_risk(self, found: list[Found]) -> list[Found]:
+        """In the order of their expected chrF against each other."""
+        if len(found) < 2:
+            return found
+        texts = [self._target.decode(each.tokens) for each in found]
+        scores = np.array([each.score for each in found])
+        # A likely sample is weighted already, by being drawn more often.
+        are_samples = self._config.temperature and not self._blueprint.rescores
+        weights = np.ones_like(scores) if are_samples else np.exp(scores - scores.max())
+        expected = np.array(fastchrf.pairwise_chrf([texts], [texts])[0]) @ weights
+        return [found[i] for i in np.argsort(-expected, kind="stable")]
