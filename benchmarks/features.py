@@ -33,17 +33,18 @@ def commands(run: str, source: str, reference: str, folder: Path) -> dict[str, l
         (folder / name).write_bytes(text.encode_lines(content))
     decode = ["decode", f"--workdir={run}"]
     plain, one = (
-        [*decode, "--rescore=false", "--mbr=false", "--beam_size=4"],
+        [*decode, "--rescore=false", "--beam_size=4"],
         f"--input={folder / 'one'}",
     )
+    rescored = [*plain, "--rescore", "--join=false", "--mbr=false"]
     return {
         "--help": ["train", "--help"],
         "A config error": ["train", "--config=sb_toy", "--config.train.stepz=1"],
         "One sentence, plain search": [*plain, one],
-        "One sentence, rescored": [*plain, "--rescore", "--join=false", one],
+        "One sentence, rescored": [*rescored, one],
         "One sentence and its picture": [*plain, one, f"--picture={folder / 'one.svg'}"],
         "The source, plain search": [*plain, f"--input={source}"],
-        "The source, rescored": [*plain, "--rescore", "--join=false", f"--input={source}"],
+        "The source, rescored": [*rescored, f"--input={source}"],
         "3,000 lines of 1 to 40 words": [*plain, f"--input={folder / 'mixed'}"],
         "score": ["score", f"--workdir={run}", f"--source={source}", f"--target={reference}"],
     }
@@ -64,7 +65,7 @@ def time_command(name: str, arguments: list[str], cache: Path) -> None:
 def time_python(run: str, source: str, reference: str) -> None:
     lines, targets = readers.whole([source], [reference], readers.Wanted(readers.Text.SOURCE))
     cpu.split(opening.open_model(run)[0].config.train.cpu_devices)
-    search: dict[str, Any] = {"rescore": False, "mbr": False, "beam_size": 4}
+    search: dict[str, Any] = {"rescore": False, "beam_size": 4}
     plain, twice = loading.load(run, **search), loading.load([run, run], **search)
     greedy = loading.load(run, stage="l2r", beam_size=1)
     starts, ends = (

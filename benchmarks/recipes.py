@@ -23,9 +23,8 @@ from sbnmt_jax import metrics
 from sbnmt_jax.inference import loading
 from sbnmt_jax.reports import bootstrap
 from sbnmt_jax.runs import inputs
-from sbnmt_jax.runtime import cpu
-from sbnmt_jax.runtime.hosts import Hosts
-from sbnmt_jax.storage import migration, opening, workdir
+from sbnmt_jax.runtime import cpu, files
+from sbnmt_jax.storage import opening, workdir
 
 TWO_PASS = "sb_multi30k_cpu"
 
@@ -37,7 +36,7 @@ RUNS: dict[str, tuple[str, dict[str, Any]]] = {
     "student": ("student_multi30k_cpu", {}),
 } | {name: (TWO_PASS, own) for name, own in study.runs_of(configs.with_flags(TWO_PASS)).items()}
 
-PLAIN = {"alpha": 1.0, "rescore": False, "mbr": False}
+PLAIN = {"alpha": 1.0, "rescore": False}
 BEAM_4, WIDE = PLAIN | {"beam_size": 4}, {"alpha": 1.0, "beam_size": 8, "mbr": True}
 _ONE_BY_ONE = 200  # Sentences.
 
@@ -82,13 +81,12 @@ def finished(folder: Path) -> bool:
 def measured(row: Row, folders: list[Path]) -> Measured:
     """Speeds are of the first seed."""
     config = opening.stored_config(folders[0])
-    corpus = inputs.corpus(Hosts(), config, migration.FORMAT)
-    dev, test = corpus.test_set("dev"), corpus.test_set("test")
+    dev, test = (inputs.test_set_of(files.locate(folders[0]), split) for split in ("dev", "test"))
     lines, gold = dev.sources + test.sources, [dev.references[0] + test.references[0]]
     models = [loading.load(folder, stage=row.stage, **row.search) for folder in folders]
     counts = [metrics.main_counts(model.translate(lines), gold, config.scoring) for model in models]
-    splits = [range(len(dev.sources)), range(len(dev.sources), len(lines))]
-    scores = [statistics.fmean(each.of(list(split)) for each in counts) for split in splits]
+    splits = [slice(len(dev.sources)), slice(len(dev.sources), None)]
+    scores = [statistics.fmean(each.of(split) for each in counts) for split in splits]
 
     first, few = models[0], lines[:_ONE_BY_ONE]
     alone = seconds_of(lambda: [first.translate([line]) for line in few], 1)[1]

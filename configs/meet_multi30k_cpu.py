@@ -14,8 +14,7 @@ from sbnmt_jax.config import read
 
 def get_config() -> ConfigDict:
     config = read("sb_finetune_multi30k_cpu")
-    config.update(recipe="meet", tune=False)
-    config.final_search = {}
+    config.recipe, config.final_search = "meet", {}
     # A stream holds half of each sentence, so these batches have as many as the teacher's.
     train = {"steps": 2000, "eval_every": 1000, "batch_tokens": 896, "microbatch_tokens": 448}
     config.stages.meet = {"train": train}

@@ -2,8 +2,8 @@
 
 Command:  python train.py --config=configs/sb_bert_multi30k.py
 Hardware: 2 cores of an AMD EPYC (Zen 3)
-Time:     unmeasured
-Score:    unmeasured
+Time:     12 minutes
+Score:    sacreBLEU 24.6 on dev and 26.5 on test2016; an encoder from scratch does better
 """
 
 from ml_collections import ConfigDict

@@ -4,6 +4,9 @@ Command:  python train.py --config=configs/sb_multi30k.py
 Hardware: one GPU or TPU chip
 Time:     unmeasured
 Score:    unmeasured
+
+Tuning tries the search that wins at laptop size. It is unmeasured here. To choose it outright:
+--config.final_search.beam_size=8 --config.final_search.join=true --config.final_search.mbr=true
 """
 
 from ml_collections import ConfigDict

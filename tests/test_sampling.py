@@ -79,5 +79,6 @@ def test_pseudo_references_can_be_sampled(run, corpus, tmp_path):
 def test_what_tuning_switched_on_gives_way(given, run):
     tuned = open_model(run)[0].changed(search={"rescore": True, "join": True, "mbr": True})
     changed = with_search(tuned, given)
-    assert not changed.rescores
-    assert changed.search.mbr == (not changed.search.temperature) == ("top_p" not in given)
+    assert not (changed.rescores or changed.search.mbr)
+    assert changed.search.temperature == ("top_p" in given)
+    assert with_search(tuned, given | {"mbr": True}).search.mbr

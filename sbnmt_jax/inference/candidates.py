@@ -1,14 +1,53 @@
-"""Translations that no direction wrote whole, put together from those that they did."""
+"""What there is to choose from: the hypotheses, and translations put together from their parts."""
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 
-from sbnmt_jax.inference.search_inputs import Affixes, Ids
+from sbnmt_jax.data.repetition import repeats_in
+from sbnmt_jax.inference.search_inputs import Affixes, Ids, limit_of
+from sbnmt_jax.inference.searcher import Found
+from sbnmt_jax.storage.blueprint import Blueprint
+from sbnmt_jax.symbols import BOTH_WAYS, L2R, R2L
 
 Words = tuple[int, ...]
 
 _LIKE_PLACE = 0.2  # How far apart a shared subword may stand in two sentences, as a share of them.
+_MENDED = 2  # Of each direction's hypotheses, those into which a missing affix is put.
 _REACH = 16  # How far from where its length would put it an affix may meet the rest.
+
+
+def candidates(
+    blueprint: Blueprint, source: Ids, found: Sequence[Found], affixes: Affixes
+) -> dict[Words, str]:
+    """Each with its direction. All have the affixes, and keep to the search's bounds."""
+    config, target = blueprint.search, blueprint.vocabulary.target
+    lengths = range(config.min_length, limit_of(blueprint, len(source)) + 1)
+    proposed: dict[Words, str] = {}
+    for words, _, direction in found:
+        if has(words, affixes):
+            proposed.setdefault(tuple(words), direction)
+
+    @functools.cache
+    def repeats() -> int:
+        return max(repeats_in(target.decode(each.tokens)) for each in found)
+
+    def is_new(words: Words) -> bool:
+        if words in proposed or len(words) not in lengths or not has(words, affixes):
+            return False
+        loops = config.loop_guard and repeats_in(target.decode(words)) > repeats()
+        return not (loops or target.blank[list(words)].all())
+
+    if config.join or all(affixes):
+        starts, ends = ([f.tokens for f in found if f.direction == way] for way in (L2R, R2L))
+        joined = filter(is_new, joins(starts, ends))
+        for words in itertools.islice(joined, config.beam_size):
+            proposed[words] = BOTH_WAYS
+    for words in filter(is_new, mended(found, affixes) if any(affixes) else ()):
+        proposed[words] = BOTH_WAYS
+    if found and not proposed:
+        proposed[*affixes.prefix, *affixes.suffix] = BOTH_WAYS
+    return proposed
 
 
 def joins(starts: Sequence[Ids], ends: Sequence[Ids]) -> Iterator[Words]:
@@ -18,22 +57,29 @@ def joins(starts: Sequence[Ids], ends: Sequence[Ids]) -> Iterator[Words]:
     """
     ranks = sorted(itertools.product(range(len(starts)), range(len(ends))), key=sum)
     for left, right in ((starts[a], ends[b]) for a, b in ranks):
-        for i, word in enumerate(left):
-            for j in (j for j, other in enumerate(right) if other == word):
-                if abs(i / len(left) - j / len(right)) < _LIKE_PLACE:
-                    yield (*left[:i], *right[j:])
+        for (i, word), (j, other) in itertools.product(enumerate(left), enumerate(right)):
+            if word == other and abs(i / len(left) - j / len(right)) < _LIKE_PLACE:
+                yield (*left[:i], *right[j:])
 
 
-def honours(words: Ids, affixes: Affixes) -> bool:
-    prefix, suffix = map(list, affixes)
-    return list(words[: len(prefix)]) == prefix and list(words[::-1][: len(suffix)]) == suffix[::-1]
+def mended(found: Sequence[Found], affixes: Affixes) -> Iterator[Words]:
+    """The best hypotheses, with an affix that they lack in place of their first or last words."""
+    prefix, suffix = affixes
+    for direction, hypotheses in itertools.groupby(found, lambda each: each.direction):
+        for words, *_ in itertools.islice(hypotheses, _MENDED):
+            if not has(words, Affixes(prefix=prefix)):
+                yield from _starting_with(prefix, words)
+            # While R2L writes a long suffix, the left half has to go on, and runs into it.
+            ran_on = direction == BOTH_WAYS and 0 < len(words) // 2 <= len(suffix)
+            if ran_on or not has(words, Affixes(suffix=suffix)):
+                yield from (each[::-1] for each in _starting_with(suffix[::-1], words[::-1]))
 
 
-def with_prefix(words: Ids, prefix: Ids) -> Iterator[Words]:
-    """With the prefix in place of its first few subwords, however many those are."""
+def has(words: Ids, affixes: Affixes) -> bool:
+    prefix, suffix = affixes
+    return [*words[: len(prefix)], *words[::-1][: len(suffix)]] == [*prefix, *suffix[::-1]]
+
+
+def _starting_with(prefix: Ids, words: Ids) -> Iterator[Words]:
     for cut in range(max(0, len(prefix) - _REACH), min(len(words), len(prefix) + _REACH) + 1):
         yield (*prefix, *words[cut:])
-
-
-def with_suffix(words: Ids, suffix: Ids) -> Iterator[Words]:
-    return (each[::-1] for each in with_prefix(words[::-1], suffix[::-1]))

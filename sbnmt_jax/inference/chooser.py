@@ -5,23 +5,20 @@ Rescoring with one set of weights is agreement rescoring; with two one-way model
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import fastchrf
 import numpy as np
 
-from sbnmt_jax.data.repetition import repeats_in
-from sbnmt_jax.inference import candidates
+from sbnmt_jax.inference.candidates import Words, candidates
 from sbnmt_jax.inference.devices import Member
 from sbnmt_jax.inference.scorer import Scorer
-from sbnmt_jax.inference.search_inputs import Affixes, Ids, limit_of, strategies_of
+from sbnmt_jax.inference.search_inputs import Affixes, strategies_of
 from sbnmt_jax.inference.searcher import Found, Searcher, Tokenised
 from sbnmt_jax.ops.weights import Params
 from sbnmt_jax.storage.blueprint import Blueprint
-from sbnmt_jax.symbols import BOTH_WAYS, L2R, R2L, Directions
+from sbnmt_jax.symbols import L2R, R2L, Directions
 
-_JOINS = 2  # The most joined candidates, for each hypothesis of the beam.
-_MENDED = 2  # Of each direction's hypotheses, those into which a missing affix is put.
 _BLOCK = 1024  # Sentences whose candidates are held at once.
 
 
@@ -44,7 +41,9 @@ class Chooser:
         count = max(nbest, self._config.beam_size) if rescored or self._config.mbr else nbest
         lists = self._found(sentences, count, affixes)
         for block in itertools.batched(rescored, _BLOCK):
-            proposed = [self._candidates(sentences[i], lists[i], affixes[i]) for i in block]
+            proposed = [
+                candidates(self._blueprint, sentences[i], lists[i], affixes[i]) for i in block
+            ]
             ranked = self._ranked([sentences[i] for i in block], proposed)
             for i, hypotheses in zip(block, ranked, strict=True):
                 lists[i] = hypotheses[:count]
@@ -90,62 +89,21 @@ class Chooser:
                 lists[i] += hypotheses
         return lists
 
-    def _candidates(self, source: Ids, found: list[Found], affixes: Affixes) -> list[Found]:
-        """Each once. Those that are put together keep to the search's bounds."""
-        lengths = range(self._config.min_length, limit_of(self._blueprint, len(source)) + 1)
-        proposed: dict[candidates.Words, str] = {}
-        for each in found:
-            if candidates.honours(each.tokens, affixes):
-                proposed.setdefault(tuple(each.tokens), each.direction)
-
-        def new(made: Iterator[candidates.Words]) -> Iterator[candidates.Words]:
-            for words in made:
-                fits = len(words) in lengths and candidates.honours(words, affixes)
-                if fits and words not in proposed and self._is_sound(words, repeats()):
-                    yield words
-
-        repeats = functools.cache(
-            lambda: max(repeats_in(self._target.decode(each.tokens)) for each in found)
-        )
-        starts, ends = ([f.tokens for f in found if f.direction == way] for way in (L2R, R2L))
-        if self._config.join or all(affixes):
-            most = _JOINS * self._config.beam_size
-            for words in itertools.islice(new(candidates.joins(starts, ends)), most):
-                proposed[words] = BOTH_WAYS
-        for words in new(self._mended(found, affixes)):
-            proposed[words] = BOTH_WAYS
-        proposed = proposed or {(*affixes.prefix, *affixes.suffix): BOTH_WAYS} if found else {}
-        return [Found(list(words), 0.0, direction) for words, direction in proposed.items()]
-
-    def _mended(self, found: list[Found], affixes: Affixes) -> Iterator[candidates.Words]:
-        prefix, suffix = affixes
-        for direction, hypotheses in itertools.groupby(found, lambda each: each.direction):
-            for words, *_ in itertools.islice(hypotheses, _MENDED):
-                # A half may be too short for its affix, or have run on into the other's.
-                if prefix and direction != L2R:
-                    yield from candidates.with_prefix(words, prefix)
-                if suffix and direction != R2L:
-                    yield from candidates.with_suffix(words, suffix)
-
-    def _is_sound(self, words: Ids, repeats: int) -> bool:
-        is_visible = not self._target.blank[list(words)].all()
-        loops = self._config.loop_guard and repeats_in(self._target.decode(words)) > repeats
-        return is_visible and not loops
-
-    def _ranked(self, sentences: Tokenised, lists: list[list[Found]]) -> list[list[Found]]:
+    def _ranked(self, sentences: Tokenised, lists: list[dict[Words, str]]) -> list[list[Found]]:
         sources = [source for source, own in zip(sentences, lists, strict=True) for _ in own]
-        scored = iter(self.scorer(sources, [each.tokens for own in lists for each in own]))
+        scored = iter(self.scorer(sources, list(itertools.chain(*lists))))
 
         @functools.cache
         def penalty(words: int) -> float:
             steps = 2 * (words // 2 + 1) if self._blueprint.system.halves else words + 1
             return float(self._rank.penalty(float(steps), self._rank.alpha))
 
-        def rescored(found: Found) -> Found:
+        def rescored(words: Words, direction: str) -> Found:
             total = sum(map(sum, next(scored).values()))
-            return found._replace(score=total / penalty(len(found.tokens)))
+            return Found(list(words), total / penalty(len(words)), direction)
 
-        return [sorted(map(rescored, own), key=lambda found: -found.score) for own in lists]
+        found = (itertools.starmap(rescored, own.items()) for own in lists)
+        return [sorted(own, key=lambda each: -each.score) for own in found]
 
     def _by_risk(self, found: list[Found]) -> list[Found]:
         """In the order of their expected chrF against each other."""

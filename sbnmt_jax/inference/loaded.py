@@ -14,7 +14,8 @@ from sbnmt_jax.data.batches import assemble
 from sbnmt_jax.data.examples import Examples
 from sbnmt_jax.data.packing import Rows
 from sbnmt_jax.data.store import Sentences
-from sbnmt_jax.inference.translator import Translator, checked_lines
+from sbnmt_jax.inference.lines import checked_lines
+from sbnmt_jax.inference.translator import Translator
 from sbnmt_jax.models.interface import Batch, Model, Readout
 from sbnmt_jax.models.probes import ATTENTION, HIDDEN, OFFSETS, States
 from sbnmt_jax.ops.precision import exact_products

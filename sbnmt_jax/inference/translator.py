@@ -11,6 +11,7 @@ from sbnmt_jax.data import cleaning, text
 from sbnmt_jax.inference import affixes, devices
 from sbnmt_jax.inference.chooser import Chooser
 from sbnmt_jax.inference.devices import Member
+from sbnmt_jax.inference.lines import checked_affixes, checked_lines
 from sbnmt_jax.inference.overrides import with_search
 from sbnmt_jax.inference.preparation import Piece, Preparation
 from sbnmt_jax.inference.search_inputs import Affixes, limit_of
@@ -101,8 +102,8 @@ class Translator:
             return other.search(lines, nbest, prefixes=prefixes, suffixes=suffixes)
         self._check_nbest(nbest)
         documents = checked_lines(lines)
-        starts = _affixes(prefixes, "prefixes", len(documents))
-        ends = _affixes(suffixes, "suffixes", len(documents))
+        starts = checked_affixes(prefixes, "prefixes", len(documents))
+        ends = checked_affixes(suffixes, "suffixes", len(documents))
         affixes.check_directions(self._blueprint, any(starts), any(ends))
         pieces = list(map(self._preparation.pieces, documents, starts, ends))
         searched = self._searched([p for line in pieces for p in line if not p.copied], nbest)
@@ -234,26 +235,3 @@ class Translator:
 def _copy(piece: Piece) -> Translation:
     output = piece.prefix or piece.suffix or piece.text
     return Translation(piece.text, [Hypothesis(output, 0.0, COPY)], [])
-
-
-def _affixes(given: Iterable[str] | None, name: str, lines: int) -> list[str]:
-    """One for each line, of which a blank one forces nothing."""
-    if given is None:
-        return [""] * lines
-    cleaned = map(cleaning.clean, checked_lines(given, name))
-    found = [affix if cleaning.is_visible(affix) else "" for affix in cleaned]
-    text.check_aligned(["The input", name], [lines, len(found)])
-    return found
-
-
-def checked_lines(lines: Iterable[str], name: str = "The input") -> list[str]:
-    """A line as read from a file loses its line end. A text of several lines keeps them all."""
-    if isinstance(lines, str | bytes) or not isinstance(lines, Iterable):
-        raise UserError(f'{name} must be a list of lines, such as ["A dog runs."].')
-    checked = []
-    for number, line in enumerate(lines, 1):
-        if not isinstance(line, str) or text.INVALID.search(line):
-            raise UserError(f"{name}, line {number}: {line!r:.40} is not valid text.")
-        text.check_line(line, name, number)
-        checked.append(line if "\n" in line[:-1] else line.rstrip("\n"))
-    return checked

@@ -12,6 +12,7 @@ from tabulate import tabulate
 from sbnmt_jax.config import Config
 from sbnmt_jax.data import packing, store
 from sbnmt_jax.models.interface import declared
+from sbnmt_jax.models.names import SYSTEMS
 from sbnmt_jax.runs import binding
 from sbnmt_jax.runs.given import Given
 from sbnmt_jax.runs.prepare import GOLD, LearnVocabulary, Sample
@@ -151,6 +152,7 @@ def table(states: States, config: Config, sizes: Sizes, epoch_tokens: int | None
             steps = f"{train.steps:,}"
             if epoch_tokens:
                 tokens = epoch_tokens * len(stage.variants) * _share(stage, config)
+                tokens /= 2 if SYSTEMS[stage.system].halves else 1
                 epochs = f"{train.steps * train.batch_tokens / tokens:,.1f}"
         figures = [in_words(x) if x else "" for x in (own.kept, own.kept + own.passing)]
         rows.append([stage.folder, state, steps, epochs, *figures])
