@@ -2,6 +2,8 @@ import inspect
 import logging
 import os
 import tempfile
+import time
+from pathlib import Path
 
 import jaxtyping
 import pytest
@@ -66,11 +68,14 @@ def _compilation_cache():
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
-@pytest.fixture(scope="module", autouse=True)
+@pytest.fixture(autouse=True)
 def _compiled_programs():
     """Each is mapped into memory, and Linux ends a process that has 65,530 maps."""
+    started, maps = time.monotonic(), Path("/proc/self/maps")
     yield
-    jax.clear_caches()
+    may_have_compiled = time.monotonic() > started + 0.3
+    if may_have_compiled and maps.exists() and maps.read_bytes().count(b"\n") > 30_000:
+        jax.clear_caches()
 
 
 @pytest.fixture(autouse=True)

@@ -117,7 +117,7 @@ def test_scores_equal_numpy_with_the_interaction_off(run, tmp_path, capsys):
         ("--stage=best", "l2r, r2l, sb"),
         ("--workdir=nowhere", "neither a run nor"),
         ("--top_p=0", "top_p"),
-        ("--prefixes=RUN/results.json", "must match line for line"),
+        ("--prefixes=CORPUS/train.de", "has 16 lines, but"),
         ("--input=nothing", "nothing: No such file"),
         ("--encoding=klingon", "known encoding"),
         ("--picture=a.png", ".svg"),
@@ -125,7 +125,7 @@ def test_scores_equal_numpy_with_the_interaction_off(run, tmp_path, capsys):
     ],
 )
 def test_bad_arguments_get_a_message(flag, hint, run, corpus, capsys):
-    flag = flag.replace("RUN", str(run))
+    flag = flag.replace("CORPUS", str(corpus))
     assert main(["decode", f"--workdir={run}", f"--input={corpus / 'test.en'}", flag]) == 1
     assert hint in capsys.readouterr().err
 

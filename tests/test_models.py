@@ -195,7 +195,10 @@ def test_a_task_that_needs_the_partner_is_learnt_only_with_the_interaction(setti
         )
 
     def trained(model):
-        rng, optimizer = np.random.default_rng(0), optax.adam(1e-3)
+        rng, optimizer = (
+            np.random.default_rng(0),
+            optax.adam(optax.warmup_cosine_decay_schedule(0, 6e-3, 40, 400)),
+        )
 
         @jax.jit
         def step(params, state, batch):
@@ -207,7 +210,7 @@ def test_a_task_that_needs_the_partner_is_learnt_only_with_the_interaction(setti
 
         params = jax.jit(model.init)(jax.random.key(0), task(rng))["params"]
         state = optimizer.init(params)
-        for _ in range(900):
+        for _ in range(300):
             params, state = step(params, state, task(rng))
         return params
 
@@ -216,6 +219,11 @@ def test_a_task_that_needs_the_partner_is_learnt_only_with_the_interaction(setti
     assert accuracy(model, params) > 0.95
     assert accuracy(apart, params) < 0.3
     assert accuracy(apart, trained(apart)) < 0.3
+
+
+def test_abd_takes_the_output_layer_of_an_imported_model():
+    model = tiny.model(abd=True, tied=False, output_bias=True, positions="relative")
+    assert set(tiny.random_params(model)["output"]) == {"table", "bias"}
 
 
 def test_abd_drafts_greedily_and_its_forward_decoder_reads_the_draft():

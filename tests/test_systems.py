@@ -18,7 +18,7 @@ SYSTEMS = {
     "fine-tuning": {"recipe": "fine_tune", "fine_tune.steps_factor": 0.5, "model.fusion": "gate"},
     "rerank": {"recipe": "rerank", "rerank_size": 4, "tune": True},
     "abd": {"recipe": "abd", "tune": True},
-    "meet": {"recipe": "meet", "teacher.recipe": "two_pass", "teacher.rescore": False},
+    "meet": {"recipe": "meet", "teacher.rescore": False},
     "seq2seq": {"recipe": "r2l", "model.architecture": "gru", "model.attention": "none"},
     "bi-rnmt": LSTM | {"warm_start": True},
     "convs2s": {"model.architecture": "conv"},
@@ -26,9 +26,10 @@ SYSTEMS = {
 LINES = [source for source, _ in tiny.pairs(16, seed=5)]
 
 
-def has_learnt(model):
+def has_learnt(model, teacher=None):
     """An untrained model spreads itself over 280 subwords, which costs 5.6 nats for each."""
-    scores = model.score(*zip(*tiny.pairs(16, seed=5), strict=True))
+    sources, targets = zip(*tiny.pairs(16, seed=5), strict=True)
+    scores = model.score(sources, teacher.translate(sources) if teacher else targets)
     by_direction = ([x for pair in scores for x in pair.log_probs[way]] for way in scores[0].totals)
     return all(-statistics.fmean(log_probs) < 2.2 for log_probs in by_direction)
 
@@ -59,7 +60,8 @@ def test_a_system_resumes_exports_and_ignores_its_batch(
 
     export(tmp_path / "whole", tmp_path / "model")
     translator = sbnmt_jax.load(tmp_path / "model")
-    assert has_learnt(translator)
+    teacher = sbnmt_jax.load(tmp_path / "whole", stage="joint") if final == "meet" else None
+    assert has_learnt(translator, teacher)
     outputs = (tmp_path / "whole" / f"{final}_test_score/output.txt").read_text("utf-8")
     assert (
         translator.translate((corpus / "test.en").read_text().splitlines()) == outputs.splitlines()

@@ -67,7 +67,8 @@ def test_each_setting_moves_only_on_its_own_evidence(by_rescoring, by_alpha, exp
 
 
 @pytest.mark.parametrize(
-    ("gains", "rungs"), [([0, 0, 0], 0), ([1, 0.05, 0.05], 1), ([0.15] * 3, 2), ([1, -1, 2], 3)]
+    ("gains", "rungs"),
+    [([0, 0, 0], 0), ([1, 0.05, 0.05], 1), ([0.12, 0.12, 0.05], 2), ([1, -1, 2], 3)],
 )
 def test_a_dearer_search_must_beat_the_one_that_was_last_taken(gains, rungs):
     def estimate(setting):

@@ -57,6 +57,8 @@ class Asynchronous(Model):
         backward, _ = self.backward(
             words, masks.teacher_forced(behind, batch.segments), source, None
         )
+        if self.is_initializing():
+            self.head(backward)  # The draft needs the output layer's weights.
         drafted = self._drafted(encoded, source, batch.sentences)
         forward, _ = self.decode(ahead, masks.teacher_forced(ahead, batch.segments), drafted)
         return self.head(jnp.concatenate([forward, backward], axis=1))
