@@ -39,6 +39,7 @@ RUNS: dict[str, tuple[str, dict[str, Any]]] = {
 PLAIN = {"alpha": 1.0, "rescore": False}
 BEAM_4, WIDE = PLAIN | {"beam_size": 4}, {"alpha": 1.0, "beam_size": 8, "mbr": True}
 _ONE_BY_ONE = 200  # Sentences.
+_LABELLED_BELOW = ("Joint", "Fine-tuned, MBR", "Two-pass")  # Each lies close to another.
 
 
 class Row(NamedTuple):
@@ -119,8 +120,9 @@ def plot(found: dict[str, Measured], path: Path) -> None:
             for name, m in found.items():
                 point, family = (m[speed], (m.dev + m.test) / 2), list(RUNS).index(ROWS[name].run)
                 axes.plot(*point, "o", color=f"C{family}")
-                axes.annotate(name, point, (5, -3), textcoords="offset points")
-            axes.set(title=title, xlabel="Sentences a second", xscale="log", xmargin=0.25)
+                height = -9 if name in _LABELLED_BELOW else 3
+                axes.annotate(name, point, (5, height), textcoords="offset points")
+            axes.set(title=title, xlabel="Sentences a second", xscale="log", xmargin=0.3)
             axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
             axes.xaxis.set(major_formatter="{x:,.0f}", minor_locator=ticker.NullLocator())
             axes.spines[["top", "right"]].set_visible(False)

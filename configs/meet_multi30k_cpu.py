@@ -3,8 +3,8 @@
 Command:  python train.py --config=configs/meet_multi30k_cpu.py
 Teacher:  add --reuse=runs/sb_finetune_multi30k_cpu to copy it from that run
 Hardware: 2 cores of an AMD EPYC (Zen 3)
-Time:     unmeasured
-Score:    unmeasured
+Time:     9 minutes, after 20 for the teacher
+Score:    sacreBLEU 37.0 on dev and 37.3 on test2016
 """
 
 from ml_collections import ConfigDict

@@ -2,8 +2,8 @@
 
 Command:  python train.py --config=configs/sb_finetune_multi30k_cpu.py
 Hardware: 2 cores of an AMD EPYC (Zen 3)
-Time:     unmeasured
-Score:    unmeasured
+Time:     23 minutes
+Score:    sacreBLEU 39.2 on dev and 38.9 on test2016
 """
 
 from ml_collections import ConfigDict

@@ -2,8 +2,8 @@
 
 Command:  python train.py --config=configs/sb_multi30k_cpu.py
 Hardware: 2 cores of an AMD EPYC (Zen 3), 2.5 GB of memory
-Time:     22 minutes; 13 on Zen 5
-Score:    sacreBLEU 36.8 on dev and 37.3 on test2016
+Time:     about 24 minutes
+Score:    sacreBLEU 37.9 on dev and 37.9 on test2016
 """
 
 from ml_collections import ConfigDict

@@ -30,6 +30,9 @@ def matmul(a: Left, b: Right, dtype: DTypeLike) -> Result:
 
 def by_rows(a: Num[Array, "m k"], rows: Num[Array, "n k"], dtype: DTypeLike) -> Num[Array, "m n"]:
     """`a @ rows.T` as `dtype`."""
+    if on_cpu() and len(a) == 1 and a.dtype == jnp.float32:
+        # XLA's kernel for one row takes far longer than its kernel for two.
+        return _barrier(by_rows(jnp.pad(a, [(0, 1), (0, 0)]), rows, dtype))[:1]
     if on_cpu() and _few(a, len(rows)):
         # XLA copies the right factor before it starts, so that should be the small one.
         return _barrier(_matmul(rows, a, True, dtype)).T
