@@ -24,9 +24,9 @@ def candidates(
     config, target = blueprint.search, blueprint.vocabulary.target
     lengths = range(config.min_length, limit_of(blueprint, len(source)) + 1)
     proposed: dict[Words, str] = {}
-    for words, _, direction in found:
-        if has(words, affixes):
-            proposed.setdefault(tuple(words), direction)
+    for tokens, _, direction in found:
+        if has(tokens, affixes):
+            proposed.setdefault(tuple(tokens), direction)
 
     @functools.cache
     def repeats() -> int:
