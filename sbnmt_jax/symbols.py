@@ -1,7 +1,7 @@
 """What data, models and search agree on: padding, directions, and the shape of a beam."""
 
 import enum
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from jaxtyping import Array, Int
@@ -18,6 +18,11 @@ L2R, R2L = Direction.L2R, Direction.R2L
 
 Directions = tuple[Direction, ...]
 BOTH_WAYS = "both"  # In place of a direction, for a sentence of which each wrote a part.
+
+
+def shares(words: Any) -> tuple[Any, Any]:
+    """How many of a sentence's subwords L2R writes and how many R2L does, if each writes half."""
+    return (words + 1) // 2, words // 2
 
 
 class SpecialIds(NamedTuple):

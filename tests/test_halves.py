@@ -19,7 +19,7 @@ from sbnmt_jax.search import halves, strategies
 from sbnmt_jax.search.beam import Sources, beam_search
 from sbnmt_jax.search.constraints import Length
 from sbnmt_jax.storage.opening import open_model
-from sbnmt_jax.symbols import L2R, R2L
+from sbnmt_jax.symbols import L2R, R2L, shares
 from tests import oracle, tiny
 from tests.oracle import EOS
 from tests.test_search import (
@@ -39,7 +39,7 @@ LINES = [source for source, _ in tiny.pairs(16, seed=5)]
 def meeting(vocab, beam, least=1, blank=()):
     search = search_of(BOTH, vocab, beam, blank=blank)
     banned, _, visible = search.allow
-    allow = (banned, Length(halves.shares(np.array(least))), halves.VisibleInEither(visible.blank))
+    allow = (banned, Length(np.array(shares(least))), halves.VisibleInEither(visible.blank))
     return search.replace(
         choose=halves.best_pairs, allow=allow, halves=halves.Halves(visible.blank)
     )

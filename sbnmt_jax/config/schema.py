@@ -163,6 +163,9 @@ class SearchConfig:
     batch_size: Annotated[int, Field(ge=0), Binds.NOTHING] = 0
 
 
+AS_SEARCHED = {"rescore": False, "join": False, "mbr": False}  # The search's own best is chosen.
+
+
 @dataclass(frozen=True)
 class PseudoConfig:
     beam_size: BeamSize = 4

@@ -10,7 +10,7 @@ from sbnmt_jax.data.examples import Examples
 from sbnmt_jax.data.packing import Rows
 from sbnmt_jax.data.store import Sentences
 from sbnmt_jax.models.interface import Batch
-from sbnmt_jax.symbols import PAD, R2L
+from sbnmt_jax.symbols import PAD, R2L, shares
 
 Indices = Int[np.ndarray, " n"]
 NO_ROW = -1
@@ -136,8 +136,8 @@ def _copy(
     """Writes each sentence that is not empty, and an EOS, from its flat index in `out`."""
     first, end = store.offsets[sentences], store.offsets[sentences + 1]
     lengths = end - first
-    out.ravel()[(at + (lengths // 2 if half else lengths))[lengths > 0]] = eos
-    if half:  # A middle word takes the place of L2R's EOS.
-        lengths = (lengths + (not reverse)) // 2
+    forward, backward = shares(lengths) if half else (lengths, lengths)
+    out.ravel()[(at + backward)[lengths > 0]] = eos  # A middle word takes the place of L2R's.
+    lengths = backward if reverse else forward
     read = _ranges(end - 1, lengths, -1) if reverse else _ranges(first, lengths)
     out.ravel()[_ranges(at, lengths)] = store.tokens[read]

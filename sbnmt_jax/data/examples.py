@@ -8,7 +8,7 @@ from jaxtyping import Int
 
 from sbnmt_jax.data.packing import Lengths
 from sbnmt_jax.data.store import Sentences
-from sbnmt_jax.symbols import Directions, SpecialIds
+from sbnmt_jax.symbols import Directions, SpecialIds, shares
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Examples:
 
     def last_column(self, words: Int[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
         """Where R2L has its EOS, for targets of so many words."""
-        return words // 2 if self.halves else words
+        return shares(words)[1] if self.halves else words
 
     def locate(
         self, examples: Int[np.ndarray, " n"]

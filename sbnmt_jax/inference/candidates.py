@@ -8,7 +8,7 @@ from sbnmt_jax.data.repetition import repeats_in
 from sbnmt_jax.inference.search_inputs import Affixes, Ids, limit_of
 from sbnmt_jax.inference.searcher import Found
 from sbnmt_jax.storage.blueprint import Blueprint
-from sbnmt_jax.symbols import BOTH_WAYS, L2R, R2L
+from sbnmt_jax.symbols import BOTH_WAYS, L2R, R2L, shares
 
 Words = tuple[int, ...]
 
@@ -70,7 +70,7 @@ def mended(found: Sequence[Found], affixes: Affixes) -> Iterator[Words]:
             if not has(words, Affixes(prefix=prefix)):
                 yield from _starting_with(prefix, words)
             # While R2L writes a long suffix, the left half has to go on, and runs into it.
-            ran_on = direction == BOTH_WAYS and 0 < len(words) // 2 <= len(suffix)
+            ran_on = direction == BOTH_WAYS and 0 < shares(len(words))[1] <= len(suffix)
             if ran_on or not has(words, Affixes(suffix=suffix)):
                 yield from (each[::-1] for each in _starting_with(suffix[::-1], words[::-1]))
 

@@ -17,7 +17,7 @@ from sbnmt_jax.inference.search_inputs import Affixes, strategies_of
 from sbnmt_jax.inference.searcher import Found, Searcher, Tokenised
 from sbnmt_jax.ops.weights import Params
 from sbnmt_jax.storage.blueprint import Blueprint
-from sbnmt_jax.symbols import L2R, R2L, Directions
+from sbnmt_jax.symbols import L2R, R2L, Directions, shares
 
 _BLOCK = 1024  # Sentences whose candidates are held at once.
 
@@ -95,7 +95,7 @@ class Chooser:
 
         @functools.cache
         def penalty(words: int) -> float:
-            steps = 2 * (words // 2 + 1) if self._blueprint.system.halves else words + 1
+            steps = 2 * (shares(words)[1] + 1) if self._blueprint.system.halves else words + 1
             return float(self._rank.penalty(float(steps), self._rank.alpha))
 
         def rescored(words: Words, direction: str) -> Found:

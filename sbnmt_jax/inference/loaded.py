@@ -102,8 +102,8 @@ class LoadedModel(Translator):
         """
         if self._blueprint.system.separate:
             raise UserError("A reranker is two models. Load its l2r or its r2l stage.")
-        interaction = self._blueprint.system.halves if interaction is None else interaction
-        module = self.module if interaction else self.module.clone(fusion=None)
+        asked = self.module if interaction else self.module.clone(fusion=None)
+        module = self._blueprint.scoring_model() if interaction is None else asked
         output = _apply(module, params, batch, dict(offsets), hidden or bool(offsets), attention)
         if unknown := offsets.keys() - output.hidden.keys():
             raise UserError(f"{min(unknown)} is not one of {', '.join(output.hidden)}.")

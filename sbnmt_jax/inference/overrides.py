@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from sbnmt_jax.config.schema import AS_SEARCHED
 from sbnmt_jax.runtime.errors import UserError
 from sbnmt_jax.storage.blueprint import Blueprint
 
@@ -16,7 +17,7 @@ def with_search(blueprint: Blueprint, given: Mapping[str, Any]) -> Blueprint:
         implied |= {"top_k": 0, "top_p": 1.0}
     samples = {**implied, **given}.get("temperature")
     if samples or given.get("direction", "auto") != "auto" or not given.get("rescore", True):
-        implied |= {"rescore": False, "join": False, "mbr": False}
+        implied |= AS_SEARCHED
     changed = blueprint.changed(search={**implied, **given})
     if (given.get("rescore") or given.get("join")) and not changed.rescores:
         has = "writes half a sentence in each" if blueprint.system.halves else "has one"

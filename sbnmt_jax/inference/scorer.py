@@ -19,7 +19,7 @@ from sbnmt_jax.ops.precision import on_cpu
 from sbnmt_jax.ops.weights import Params
 from sbnmt_jax.search.ensemble import log_mean
 from sbnmt_jax.storage.blueprint import Blueprint
-from sbnmt_jax.symbols import BOTH_WAYS, R2L, Directions
+from sbnmt_jax.symbols import BOTH_WAYS, R2L, Directions, shares
 
 LogProbs = dict[str, list[float]]  # By direction: of each token in reading order, and then of EOS.
 
@@ -88,7 +88,7 @@ def _each(directions: Directions, streams: list[list[float]]) -> LogProbs:
 
 def _met(streams: list[list[float]], words: int) -> LogProbs:
     """The end of the sentence is R2L's EOS, and L2R's too unless it wrote a middle word."""
-    (left, right), half = streams, (words + 1) // 2
+    (left, right), (half, _) = streams, shares(words)
     return {BOTH_WAYS: [*left[:half], *right[:-1][::-1], right[-1] + sum(left[half:])]}
 
 

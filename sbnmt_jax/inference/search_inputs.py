@@ -24,7 +24,7 @@ from sbnmt_jax.search.loops import REPEATS, LoopGuard
 from sbnmt_jax.search.sampling import KEYS, Draw
 from sbnmt_jax.search.strategies import ByLength, Pairing
 from sbnmt_jax.storage.blueprint import Blueprint
-from sbnmt_jax.symbols import PAD, R2L
+from sbnmt_jax.symbols import PAD, R2L, shares
 
 Ids = Sequence[int]
 
@@ -53,7 +53,7 @@ def search_of(blueprint: Blueprint, forced: bool = False) -> Search:
     backward = np.array([direction == R2L for direction in directions])
     allow: list[Constraint] = [
         Banned(target.banned),
-        Length(halves.shares(np.array(config.min_length)) if meets else config.min_length),
+        Length(np.array(shares(config.min_length)) if meets else config.min_length),
         (halves.VisibleInEither if meets else Visible)(target.blank),
     ]
     if target.first is not None:

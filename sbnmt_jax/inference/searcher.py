@@ -23,7 +23,7 @@ from sbnmt_jax.search.beam import Decoder, Hypotheses, Search, Sources
 from sbnmt_jax.search.ensemble import ensemble
 from sbnmt_jax.search.refill import search_queue
 from sbnmt_jax.storage.blueprint import Blueprint
-from sbnmt_jax.symbols import BOTH_WAYS, PAD
+from sbnmt_jax.symbols import BOTH_WAYS, PAD, shares
 
 Tokenised = Sequence[Sequence[int]]
 
@@ -109,7 +109,7 @@ class Searcher:
         rows = devices.rows_for(len(chosen), self._most_rows(max(width, steps // 3)))
         queue = rows if len(chosen) <= rows * count else rows * _QUEUE
         dealt = np.arange(queue * count).reshape(count, queue).T.ravel()  # In turn to each device.
-        steps = (steps + 1) // 2 if self._blueprint.system.halves else steps
+        steps = max(shares(steps)) if self._blueprint.system.halves else steps
         forced = any(any(queries[i].affixes) for i in chosen)
         search = self._forcing if forced else self._strategies
 

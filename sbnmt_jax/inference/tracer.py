@@ -18,7 +18,7 @@ from sbnmt_jax.ops.precision import exact_products
 from sbnmt_jax.ops.weights import Params
 from sbnmt_jax.search import beam
 from sbnmt_jax.storage.blueprint import Blueprint
-from sbnmt_jax.symbols import PAD, R2L, Direction
+from sbnmt_jax.symbols import PAD, R2L, Direction, shares
 
 
 class Step(NamedTuple):
@@ -68,7 +68,7 @@ def trace(blueprint: Blueprint, params: Params, source: Sequence[int]) -> list[P
     if search.halves:
         padded, best, _ = next(finished)
         words, eos = list(filter(None, padded)), [model.special.eos]
-        left, last = (len(words) + 1) // 2, len(words) // 2
+        left, last = shares(len(words))
         both = {0: (words[:left] + eos)[: last + 1], 1: words[left:][::-1] + eos}
         return [
             Path(way, both[side], best, _steps(moments, starts, both, side))

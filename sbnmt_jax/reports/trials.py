@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 
+from sbnmt_jax.config.schema import AS_SEARCHED
 from sbnmt_jax.inference import devices
 from sbnmt_jax.inference.translator import COPY, Translator
 from sbnmt_jax.ops.weights import Params
@@ -17,7 +18,6 @@ from sbnmt_jax.storage.blueprint import Blueprint
 from sbnmt_jax.storage.workdir import SPEED
 
 PLAIN, FUTURE_OFF = ", plain search", ", future off"
-_CHOOSING = ("rescore", "join", "mbr")
 
 
 class Trial(NamedTuple):
@@ -66,7 +66,7 @@ def _variants(member: Member, blueprint: Blueprint) -> dict[str, Blueprint]:
     untuned = model_folder.load_blueprint(member.model)
     final = workdir.final_search(member.path, member.stage) if member.stage else {}
     before = {k: final.get(k, vars(untuned.config.search)[k]) for k in ("alpha", "beam_size")}
-    plain = blueprint.changed(search=before | dict.fromkeys(_CHOOSING, False))
+    plain = blueprint.changed(search=before | AS_SEARCHED)
     if plain.config != blueprint.config:
         variants[PLAIN] = plain
     weighted = model.fusion in ("tanh", "linear", "relu", "matrix")

@@ -10,7 +10,7 @@ from etils import epath
 from sbnmt_jax.config import Config
 from sbnmt_jax.config.checks import check_beam
 from sbnmt_jax.config.marks import Binds
-from sbnmt_jax.config.schema import Changes, SearchConfig
+from sbnmt_jax.config.schema import AS_SEARCHED, Changes, SearchConfig
 from sbnmt_jax.data import pseudo
 from sbnmt_jax.inference import devices
 from sbnmt_jax.inference.chooser import Chooser
@@ -21,9 +21,8 @@ from sbnmt_jax.training.monitor import progress_bar
 
 log = logging.getLogger(__name__)
 
-_PLAIN: Changes = {
-    key: getattr(SearchConfig, key)
-    for key in ("rescore", "join", "mbr", "direction", "temperature", "top_k", "top_p")
+_PLAIN: Changes = AS_SEARCHED | {
+    key: getattr(SearchConfig, key) for key in ("direction", "temperature", "top_k", "top_p")
 }
 
 

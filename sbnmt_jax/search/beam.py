@@ -13,7 +13,7 @@ from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PyTree, Shaped
 
 from sbnmt_jax.search.constraints import AllOf, Constraint, Length
-from sbnmt_jax.search.halves import Halves, shares
+from sbnmt_jax.search.halves import Halves
 from sbnmt_jax.search.strategies import (
     ByLength,
     Candidates,
@@ -25,7 +25,7 @@ from sbnmt_jax.search.strategies import (
     most_likely,
     pair_by_rank,
 )
-from sbnmt_jax.symbols import PAD, Beam, Cursor
+from sbnmt_jax.symbols import PAD, Beam, Cursor, shares
 
 
 class Decoder(NamedTuple):
@@ -147,8 +147,8 @@ def advance(state: State, clock: Int[Array, ""], decoder: Decoder, search: Searc
     partners = search.pair(live.log_probs) if directions == 2 else None
     logits, model = decoder.step(state.model, live.last, Cursor(time, clock % steps), partners)
 
-    limits = shares(state.limits) if search.halves else state.limits[:, None]
-    progress = Progress(time, jnp.asarray(limits), state.given, search.streams.eos)
+    limits = jnp.stack(shares(state.limits) if search.halves else [state.limits], axis=-1)
+    progress = Progress(time, limits, state.given, search.streams.eos)
     offsets = live.log_probs - jax.nn.logsumexp(logits, axis=-1)
     candidates = search.choose(allow(logits, live.memories, progress), offsets, progress)
     log_probs, parents, tokens = candidates

@@ -16,11 +16,6 @@ from sbnmt_jax.search.strategies import Candidates, Logits, Progress
 from sbnmt_jax.symbols import PAD
 
 
-def shares(tokens: Int[Array | np.ndarray, "*batch"]) -> Int[Array | np.ndarray, "*batch 2"]:
-    """How many of a sentence's tokens L2R writes, and how many R2L does."""
-    return (tokens[..., None] + np.array([1, 0], np.int32)) // 2
-
-
 def best_pairs(
     logits: Logits, offsets: Float[Array, "batch 2 slots"], progress: Progress
 ) -> Candidates:
