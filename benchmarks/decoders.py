@@ -1,9 +1,9 @@
 """The contestants of `decode.py`. CTranslate2 is imported only in its own processes."""
 
-import dataclasses
 import itertools
+from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -11,18 +11,22 @@ import safetensors.numpy
 from flax.traverse_util import unflatten_dict
 
 from benchmarks.race import CORES, UNPREPARED, Work
-from benchmarks.synthetic import FIRST_WORD, LENGTH, VOCAB, Numbers, random_params
-from sbnmt_jax.config import Config
+from benchmarks.synthetic import (
+    FIRST_WORD,
+    LENGTH,
+    TOY_MODEL,
+    VOCAB,
+    fixed_blueprint,
+    random_params,
+)
+from sbnmt_jax.config.schema import AS_SEARCHED
 from sbnmt_jax.data import text
-from sbnmt_jax.data.tokenizer import Vocabulary
 from sbnmt_jax.inference.searcher import Searcher
 from sbnmt_jax.inference.translator import Translator
-from sbnmt_jax.models.names import PLAIN, SYSTEMS
 from sbnmt_jax.ops.weights import Params
-from sbnmt_jax.runtime import cpu, files
+from sbnmt_jax.runtime import files
 from sbnmt_jax.storage import model_folder, opening
 from sbnmt_jax.storage.blueprint import Blueprint
-from sbnmt_jax.symbols import L2R, R2L
 
 _LONGEST = 255  # Real lines up to this are searched whole, by both sides.
 
@@ -33,31 +37,27 @@ class Case(NamedTuple):
     sentences: int
     run: str = ""  # Without one, the shapes are fixed.
     text: str = ""
+    one_by_one: bool = False
+    toy: bool = False
+
+
+def opened(case: Case, stage: str) -> tuple[Blueprint, Params]:
+    is_export = Path(case.run, model_folder.DESCRIPTION).exists()
+    return opening.open_model(case.run, None if is_export else "l2r" if stage == "l2r" else "sb")
 
 
 def blueprint_of(case: Case, stage: str) -> Blueprint:
-    if case.run:
-        blueprint = opening.open_model(case.run, "l2r" if stage == "l2r" else "sb")[0]
-        search = UNPREPARED | {"beam_size": 4, "join": False, "mbr": False}
-        search["rescore"] = stage == "rescored"
-        return blueprint.changed(data={"max_length": _LONGEST}, search=search)
-    numbers, words = Numbers(), LENGTH - 1
-    blueprint = Blueprint(
-        Config(), Vocabulary(numbers, numbers), (L2R, R2L), SYSTEMS["sb"]
-    ).changed(
-        data={"max_length": words},
-        search=UNPREPARED
-        | {"min_length": words, "max_length": words, "batch_size": case.sentences},
-    )
-    if stage == "l2r":
-        return dataclasses.replace(blueprint, directions=(L2R,), system=PLAIN)
-    fusion = {"fusion": "matrix"} if stage == "meet" else {}
-    return dataclasses.replace(blueprint, system=SYSTEMS[stage]).changed(model=fusion)
+    if not case.run:
+        return fixed_blueprint(stage, case.sentences).changed(model=TOY_MODEL if case.toy else {})
+    blueprint = opened(case, stage)[0]
+    search = UNPREPARED | AS_SEARCHED | {"beam_size": 4, "rescore": stage == "rescored"}
+    longest = max(_LONGEST, blueprint.config.data.max_length)
+    return blueprint.changed(data={"max_length": longest}, search=search)
 
 
 def weights_of(case: Case, stage: str) -> Params:
     if case.run:
-        return opening.open_model(case.run, "l2r" if stage == "l2r" else "sb")[1]
+        return opened(case, stage)[1]
     if stage == "meet":
         return random_params(blueprint_of(case, stage).model())
     return unflatten_dict(safetensors.numpy.load_file(case.folder / model_folder.WEIGHTS), sep=".")
@@ -65,40 +65,37 @@ def weights_of(case: Case, stage: str) -> Params:
 
 def lines_of(case: Case) -> list[str]:
     lines = list(filter(None, text.read_lines(files.locate(case.text), "utf-8")))[: case.sentences]
-    encoded = blueprint_of(case, "l2r").vocabulary.source.encode(lines)
+    encoded = blueprint_of(case, "l2r").vocabulary.encode_sources(lines)
     return list(itertools.compress(lines, [len(ids) <= _LONGEST for ids in encoded]))
 
 
 def sources_of(case: Case) -> list[list[int]]:
     if case.run:
-        return blueprint_of(case, "l2r").vocabulary.source.encode(lines_of(case))
+        return blueprint_of(case, "l2r").vocabulary.encode_sources(lines_of(case))
     return (
         np.random.default_rng(0).integers(FIRST_WORD, VOCAB, (case.sentences, LENGTH - 1)).tolist()
     )
 
 
 def prepare(case: Case) -> None:
-    """Writes the weights for both sides, unless they are there already."""
-    from sbnmt_jax.storage import ctranslate
-
+    """Makes its folder and any random weights, unless they are there already."""
     if case.folder.exists():
         return
-    blueprint, folder = blueprint_of(case, "l2r"), files.locate(case.folder / "ct2")
-    folder.mkdir(parents=True)
+    (case.folder / "ct2").mkdir(parents=True)
     if not case.run:
-        weights = model_folder.serialised(random_params(blueprint.model()))
+        weights = model_folder.serialised(random_params(blueprint_of(case, "l2r").model()))
         files.write(files.locate(case.folder) / model_folder.WEIGHTS, weights)
-    ctranslate.convert(folder, blueprint, weights_of(case, "l2r"))
 
 
 def greedy_agreement(case: Case) -> float:
-    """The share of sentences for which both write the same in float32."""
+    """Converts the model. Returns the share of sentences for which both write the same."""
     from benchmarks import ctranslate
+    from sbnmt_jax.storage.ctranslate import convert
 
-    prepare(case)
     blueprint = blueprint_of(case, "l2r").changed(
         model={"dtype": "float32"}, search={"beam_size": 1}
     )
+    convert(files.locate(case.folder / "ct2"), blueprint, weights_of(case, "l2r"))
     sources = sources_of(case)[: 200 if case.run else 8]
     found = Searcher(blueprint, weights_of(case, "l2r"))(sources)
     # One at a time, since CTranslate2 has one length limit for a whole batch.
@@ -106,14 +103,21 @@ def greedy_agreement(case: Case) -> float:
     return float(np.mean([a[0].tokens == b for a, b in zip(found, peer(sources), strict=True)]))
 
 
-def ours(case: Case, stage: str, dtype: str, devices: int) -> tuple[Work, int]:
-    cpu.split(devices)
+def on_text(case: Case, translate: Callable[[list[str]], object]) -> tuple[Work, int]:
+    lines = lines_of(case)
+    calls = [[line] for line in lines] if case.one_by_one else [lines]
+    return lambda: list(map(translate, calls)), len(lines)
+
+
+def ours(case: Case, stage: str, dtype: str, lanes: int) -> tuple[Work, int]:
+    """With the dtype "default", the precision and the lanes are the model's own."""
     if jax.default_backend() != "cpu" and jax.local_device_count() > 1:
         raise SystemExit("CTranslate2 gets one GPU. Set CUDA_VISIBLE_DEVICES=0.")
-    model = blueprint_of(case, stage).changed(model={"dtype": dtype}), weights_of(case, stage)
+    changes: dict[str, Any] = {"model": {"dtype": dtype}, "train": {"cpu_devices": lanes}}
+    blueprint = blueprint_of(case, stage).changed(**({} if dtype == "default" else changes))
+    model = blueprint, weights_of(case, stage)
     if case.run:
-        translator, lines = Translator(*model, quiet=True), lines_of(case)
-        return lambda: translator.translate(lines), len(lines)
+        return on_text(case, Translator(*model, quiet=True).translate)
     searcher, sources = Searcher(*model), sources_of(case)
     return lambda: searcher(sources), len(sources)
 
@@ -134,7 +138,7 @@ def theirs(case: Case, device: str, dtype: str, workers: int, batch: int) -> tup
         intra_threads=CORES // workers,
     )
     if case.run:
-        (source, target), lines = blueprint.vocabulary, lines_of(case)
-        return lambda: list(map(target.decode, peer(source.encode(lines)))), len(lines)
+        encode, decode = blueprint.vocabulary.encode_sources, blueprint.vocabulary.target.decode
+        return on_text(case, lambda lines: list(map(decode, peer(encode(lines)))))
     sources = sources_of(case)
     return lambda: peer(sources), len(sources)

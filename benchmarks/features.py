@@ -18,8 +18,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 from benchmarks.race import seconds_of
 from sbnmt_jax.data import readers, text
 from sbnmt_jax.inference import loading
-from sbnmt_jax.runtime import cpu, files
-from sbnmt_jax.storage import opening
+from sbnmt_jax.runtime import files
 
 
 def commands(run: str, source: str, reference: str, folder: Path) -> dict[str, list[str]]:
@@ -58,16 +57,15 @@ def time_command(name: str, arguments: list[str], cache: Path) -> None:
             raise SystemExit(ended.stderr)
 
     cold, *warm = seconds_of(work, 1 if "3,000" in name else 3)
-    shapes = len(list(cache.glob("compiled/jit_sharded*-cache")))
+    shapes = len(list(cache.glob("compiled/jit_on_all*-cache")))
     print(f"| {name} | {cold:.2f} | {statistics.median(warm):.2f} | {shapes} |", flush=True)
 
 
 def time_python(run: str, source: str, reference: str) -> None:
     lines, targets = readers.whole([source], [reference], readers.Wanted(readers.Text.SOURCE))
-    cpu.split(opening.open_model(run)[0].config.train.cpu_devices)
-    search: dict[str, Any] = {"rescore": False, "beam_size": 4}
+    search: dict[str, Any] = {"rescore": False, "beam_size": 4, "dtype": "auto"}
     plain, twice = loading.load(run, **search), loading.load([run, run], **search)
-    greedy = loading.load(run, stage="l2r", beam_size=1)
+    greedy = loading.load(run, stage="l2r", beam_size=1, dtype="auto")
     starts, ends = (
         [" ".join(t.split()[cut]) for t in targets] for cut in (slice(2), slice(-2, None))
     )

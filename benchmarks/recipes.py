@@ -17,13 +17,13 @@ from tabulate import tabulate
 
 from benchmarks import study
 from benchmarks.commands import run, train_command
-from benchmarks.race import CORES, seconds_of
+from benchmarks.race import seconds_of
 from sbnmt_jax import config as configs
 from sbnmt_jax import metrics
 from sbnmt_jax.inference import loading
 from sbnmt_jax.reports import bootstrap
 from sbnmt_jax.runs import inputs
-from sbnmt_jax.runtime import cpu, files
+from sbnmt_jax.runtime import files
 from sbnmt_jax.storage import opening, workdir
 
 TWO_PASS = "sb_multi30k_cpu"
@@ -84,7 +84,9 @@ def measured(row: Row, folders: list[Path]) -> Measured:
     config = opening.stored_config(folders[0])
     dev, test = (inputs.test_set_of(files.locate(folders[0]), split) for split in ("dev", "test"))
     lines, gold = dev.sources + test.sources, [dev.references[0] + test.references[0]]
-    models = [loading.load(folder, stage=row.stage, **row.search) for folder in folders]
+    models = [
+        loading.load(folder, stage=row.stage, dtype="auto", **row.search) for folder in folders
+    ]
     counts = [metrics.main_counts(model.translate(lines), gold, config.scoring) for model in models]
     splits = [slice(len(dev.sources)), slice(len(dev.sources), None)]
     scores = [statistics.fmean(each.of(split) for each in counts) for split in splits]
@@ -146,7 +148,6 @@ def main() -> None:
             command = train_command(config, folder / name, {"seed": seed} | changes)
             run([*command, *overrides, *reuse])
 
-    cpu.split(CORES)
     found = {
         name: measured(row, folders)
         for name, row in ROWS.items()

@@ -20,7 +20,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 from sbnmt_jax import metrics
 from sbnmt_jax.data import readers
 from sbnmt_jax.inference import loading
-from sbnmt_jax.runtime import cpu, files
+from sbnmt_jax.runtime import files
 from sbnmt_jax.storage import opening, workdir
 
 LOOP = re.compile(r"(.{2,30}?)\1{3,}")
@@ -50,7 +50,6 @@ def main() -> None:
         parser.add_argument(name)
     run, source, reference, news_file = vars(parser.parse_args()).values()
     config = opening.stored_config(run)
-    cpu.split(config.train.cpu_devices)
     sources, gold = readers.whole([source], [reference], readers.Wanted(readers.Text.SOURCE))
     news = list(readers.lines(news_file, readers.Wanted(readers.Text.SOURCE)))[:NEWS_LINES]
 

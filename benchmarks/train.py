@@ -1,9 +1,9 @@
 """Races our training step against PyTorch's, and our training loop against the bare step.
 
-python benchmarks/train.py [--json] [--cases base small loop memory]
+python benchmarks/train.py [--json] [--cases base small loop sb_ende]
 
 `base` is Transformer-base with a 32k vocabulary, and `small` has the shape of sb_multi30k_cpu.
-Each side counts at its fastest settings. `memory` is what XLA plans for a step of sb_ende.
+Each side counts at its fastest settings. `sb_ende` is 200 steps of its SB model, for a GPU.
 """
 
 import argparse
@@ -15,9 +15,10 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 
 from benchmarks import race
 from benchmarks.race import CORES, Race, apart, each_once
-from benchmarks.trainers import Shape, loop_share, ours, planned_gigabytes, theirs
+from benchmarks.synthetic import TOY
+from benchmarks.trainers import Shape, loop_share, ours, sb_steps, theirs
 
-CASES = ["base", "small", "loop", "memory"]
+CASES = ["base", "small", "loop"]
 
 # What `cpu.keep_memory` does for us.
 _MALLOC = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**62)}
@@ -48,16 +49,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES)
+    parser.add_argument("--cases", nargs="+", choices=[*CASES, "sb_ende"], default=CASES)
     parser.add_argument("--together", action="store_true", help="compile all at once")
     parser.add_argument("--modes", nargs="+", default=["default"], help="of torch.compile")
+    parser.add_argument("--toy", action="store_true", help="a tiny model, to try the script")
     arguments = parser.parse_args()
+    flags = [f"--config.{key}={value}" for key, value in TOY.items() if arguments.toy]
     device, contest = apart(race.backend), Race(arguments.repeats, arguments.together)
     tokens = 2048 if device == "cpu" else 32_768
     shapes = {
         "base": Shape("sb_ende_base", 32_000, tokens, steps=1 if device == "cpu" else 20),
         "small": Shape("sb_multi30k_cpu", 4096, tokens, steps=20),
     }
+    if arguments.toy:
+        shapes["base"] = Shape("sb_ende_base", TOY["vocab.size"], 128, 1, flags)
 
     ratios: dict[str, float] = {}
     for name in filter(shapes.__contains__, arguments.cases):
@@ -65,8 +70,10 @@ def main() -> None:
     if "loop" in arguments.cases:
         name = "sb_multi30k_cpu" if device == "cpu" else "sb_multi30k"
         ratios["own_bare_step"] = apart(loop_share, name, 150 if device == "cpu" else 1000)
-    facts = {"sb_ende_gigabytes": apart(planned_gigabytes)} if "memory" in arguments.cases else {}
-    contest.report("Source tokens/s", ratios, arguments.json, device=device, **facts)
+    facts: dict[str, object] = {"device": device}
+    if "sb_ende" in arguments.cases:
+        facts["sb_ende"] = apart(sb_steps, "sb_ende", 200, flags)
+    contest.report("Source tokens/s", ratios, arguments.json, **facts)
 
 
 if __name__ == "__main__":

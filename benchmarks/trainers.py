@@ -3,6 +3,7 @@
 import functools
 import tempfile
 import time
+from collections.abc import Sequence
 from typing import NamedTuple
 from unittest import mock
 
@@ -32,6 +33,7 @@ class Shape(NamedTuple):
     vocab: int
     tokens: int  # In a step.
     steps: int  # In a repeat.
+    flags: Sequence[str] = ()
 
 
 def stepping(model: Model, config: TrainConfig, batches: list[Batch]) -> Work:
@@ -54,7 +56,7 @@ def ours(shape: Shape, streams: int, dtype: str, devices: int) -> tuple[Work, in
     cpu.split(devices)
     if jax.local_device_count() != devices:
         raise SystemExit("PyTorch gets one GPU. Set CUDA_VISIBLE_DEVICES=0.")
-    config = configs.with_flags(shape.config, [f"--config.model.dtype={dtype}"])
+    config = configs.with_flags(shape.config, [*shape.flags, f"--config.model.dtype={dtype}"])
     model = module(config, shape.vocab, streams)
     rows = max(1, shape.tokens // LENGTH // devices)
     batch = random_batch((devices, 1, rows), streams, LENGTH, shape.vocab)
@@ -64,7 +66,7 @@ def ours(shape: Shape, streams: int, dtype: str, devices: int) -> tuple[Work, in
 def theirs(shape: Shape, mode: str, dtype: str) -> tuple[Work, int]:
     from benchmarks import marian
 
-    config = configs.with_flags(shape.config)
+    config = configs.with_flags(shape.config, shape.flags)
     step = marian.train_step(config.model, config.train, shape.vocab, mode, dtype)
     batch = random_batch((shape.tokens // LENGTH,), 1, LENGTH, shape.vocab)
     tokens = [
@@ -76,10 +78,10 @@ def theirs(shape: Shape, mode: str, dtype: str) -> tuple[Work, int]:
     ), shape.tokens * shape.steps
 
 
-def random_task(name: str, steps: int, streams: int) -> loop.Task:
+def random_task(name: str, steps: int, streams: int, flags: Sequence[str] = ()) -> loop.Task:
     """A config's model and settings, on random sentences of up to `data.max_length` tokens."""
     config = configs.with_flags(
-        name, [f"--config.train.{k}={steps}" for k in ("steps", "eval_every")]
+        name, [*flags, *(f"--config.train.{k}={steps}" for k in ("steps", "eval_every"))]
     )
     rng, longest = np.random.default_rng(0), config.data.max_length
     lengths = rng.gamma(3, longest / 13, 50_000) * rng.uniform(0.9, 1.1, (1 + streams, 50_000))
@@ -112,9 +114,9 @@ def loop_share(name: str, steps: int) -> float:
     return float(turns[:, 0].min() / turns[:, 1].min())
 
 
-def sb_steps(name: str, steps: int) -> dict[str, float]:
+def sb_steps(name: str, steps: int, flags: Sequence[str]) -> dict[str, float]:
     """The training loop on a config's SB model, at its full size."""
-    task, asked = random_task(name, steps, streams=2), []
+    task, asked = random_task(name, steps, 2, flags), []
     share = task.batches.share
 
     def timed(step: int, layout: Layout) -> Batch:
@@ -129,20 +131,3 @@ def sb_steps(name: str, steps: int) -> dict[str, float]:
         "seconds_to_save": time.perf_counter() - asked[-1],
         "peak_gigabytes": peak_megabytes() * 2**20 / 1e9,
     }
-
-
-def planned_gigabytes() -> float:
-    """Weights, optimiser and working memory of the SB step, with the whole batch on one device."""
-    config = configs.with_flags("sb_ende")
-    train, vocab, length = config.train, config.vocab.size, config.data.max_length + 1
-    model = module(config, vocab, streams=2).clone(precision="bfloat16")
-    rows = (1, train.batch_tokens // train.microbatch_tokens, train.microbatch_tokens // length)
-    initial = functools.partial(loop.initial_state, model, train, 0)
-    state = jax.eval_shape(initial, random_batch((1,), 2, 2, vocab))
-    state = jax.tree.map(lambda x: jax.ShapeDtypeStruct((1, *x.shape), x.dtype), state)
-    step = jax.jit(loop.compiled_step(model, train, 0), donate_argnums=0)
-    lowered = step.lower(state, random_batch(rows, 2, length, vocab), np.zeros(1, bool))
-    plan = lowered.compile().memory_analysis()
-    assert plan is not None
-    held = plan.argument_size_in_bytes + plan.output_size_in_bytes - plan.alias_size_in_bytes
-    return round((held + plan.temp_size_in_bytes) / 1e9, 1)

@@ -131,7 +131,7 @@ def test_full_size_sb_ende_lowers_for_tpu(monkeypatch):
     step = jax.jit(loop.compiled_step(model, config.train, 0))
     training = (with_axes(state, 4), with_axes(batch, 4, 4), np.zeros(4, bool))
     sizes = {"steps": 2 * width + 9, "rows": 128}
-    search = jax.jit(functools.partial(devices.sharded, search_share, (model,), **sizes))
+    search = devices.sharded(search_share, (model,), **sizes)
     sources = Sources(np.ones((4096, width), np.int32), np.ones(4096, np.int32))
     streams = Streams(np.int32([2, 3]), np.array([False, True]), np.int32(1))
     weights = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), state.params)

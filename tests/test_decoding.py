@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ from numpy.testing import assert_allclose
 import sbnmt_jax
 from sbnmt_jax.cli import main
 from sbnmt_jax.inference import devices
-from sbnmt_jax.inference.searcher import Searcher
+from sbnmt_jax.inference.searcher import Searcher, narrow_widths
 from sbnmt_jax.inference.translator import Translator
 from sbnmt_jax.models import fusion
 from sbnmt_jax.runtime.errors import UserError
@@ -250,11 +251,42 @@ def test_an_export_stands_alone_and_holds_no_code_or_paths(run, corpus, tmp_path
         sbnmt_jax.load(output)
 
 
+@pytest.mark.parametrize(
+    ("count", "widths"),
+    [(3, [64, 128, 256]), (150, [24, 48, 64, 128, 256]), (1000, [16, 24, 32, 48, 64, 128, 256])],
+)
+def test_closer_widths_are_compiled_only_for_many_sentences(count, widths):
+    lengths = np.repeat([10, 20, 30, 40], [count // 2, count // 2, count // 4, count // 4])
+    assert narrow_widths(lengths, 512, model_width=512) == widths
+
+
+def test_a_sentence_that_comes_again_is_searched_once(run, monkeypatch):
+    model, searched, search = sbnmt_jax.load(run), [], Searcher.__call__
+    lines, ends = ["one two", "three"] * 3, [""] * 5 + ["vier"]
+    expected = [
+        model.search([line], suffixes=[end])[0] for line, end in zip(lines, ends, strict=True)
+    ]
+    monkeypatch.setattr(Searcher, "__call__", lambda s, *a: searched.extend(a[0]) or search(s, *a))
+    assert model.translate(lines, suffixes=ends) == [each.text for each in expected]
+    assert len(searched) == 3
+
+
+def test_lanes_give_what_one_lane_gives(run):
+    blueprint, params = open_model(run)
+    blueprint = blueprint.changed(search={"rescore": True})
+    two = blueprint.changed(train={"cpu_devices": 8}, search={"batch_size": 32})
+    lines = [source for source, _ in tiny.pairs(100, seed=9)]
+    assert devices.lanes(two) == 2
+    assert Translator(two, params).translate(lines) == Translator(blueprint, params).translate(
+        lines
+    )
+
+
 def test_mixed_lengths_need_four_shapes_and_long_outputs_move_to_a_longer_cache(run, monkeypatch):
     """The stand-in search writes a source twice over, if its cache has room for that."""
     shapes, searched = set(), []
 
-    def search(function, model, params, sources, search, *, steps, rows):
+    def search(params, sources, search, *, steps, rows):
         shapes.add((sources.tokens.shape, steps, rows))
         lengths = (sources.tokens > 1).sum(1)
         searched.extend(lengths[lengths > 0])
@@ -262,7 +294,7 @@ def test_mixed_lengths_need_four_shapes_and_long_outputs_move_to_a_longer_cache(
         scores = np.where(2 * lengths < steps, -1.0, -np.inf)
         return Hypotheses(tokens[:, None], scores[:, None], np.zeros((len(tokens), 1), int))
 
-    monkeypatch.setattr(devices, "sharded", search)
+    monkeypatch.setattr(devices, "sharded", lambda *_, **sizes: partial(search, **sizes))
     blueprint, params = open_model(run)
     blueprint = blueprint.changed(
         data={"max_length": 255}, search={"max_ratio": 2.0, "loop_guard": False}

@@ -52,6 +52,18 @@ def test_the_gradient_of_a_product_is_the_automatic_one(ours, plain, shapes):
         assert_allclose(a, b, atol=1e-5)
 
 
+def test_an_accelerators_gradients_are_narrow_products_too(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    rng = np.random.default_rng(0)
+    factors = [jnp.bfloat16(rng.normal(size=shape)) for shape in [(3, 8), (5, 8)]]
+    gradient = jax.grad(lambda f: jnp.sin(by_rows(*f, jnp.float32)).sum())
+    expected = jax.grad(lambda f: jnp.sin(jnp.inner(*map(jnp.float32, f))).sum())(factors)
+    for a, b in zip(gradient(factors), expected, strict=True):
+        assert_allclose(np.float32(a), np.float32(b), atol=0.05)
+    products = [e for e in jax.make_jaxpr(gradient)(factors).eqns if "dot" in e.primitive.name]
+    assert [x.aval.dtype for e in products for x in e.invars] == [jnp.bfloat16] * 6
+
+
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="It reads the CPU compiler's output.")
 def test_the_compiler_leaves_bfloat16_products_and_their_gradients_narrow():
     def loss(x, kernel, embedding):

@@ -13,6 +13,7 @@ from sbnmt_jax.cli import main
 from sbnmt_jax.inference.translator import Translator
 from sbnmt_jax.metrics import Counts
 from sbnmt_jax.reports import bootstrap
+from sbnmt_jax.runs import tune
 from sbnmt_jax.runs.tune import Setting, choose, climb, ladder
 from sbnmt_jax.runtime.errors import UserError
 from sbnmt_jax.storage.opening import export, open_model
@@ -105,6 +106,35 @@ def test_a_run_keeps_its_alpha_for_a_gain_on_one_sentence(
     assert {
         sbnmt_jax.load(path).config.search.alpha for path in (tmp_path, tmp_path / "model")
     } == {alpha}
+
+
+@pytest.mark.parametrize(
+    ("enough", "spoilt", "dtype"), [(16, 0, "fastest"), (16, 1, "auto"), (17, 0, "auto")]
+)
+def test_int8_becomes_the_default_only_if_dev_shows_no_harm(
+    enough, spoilt, dtype, run, corpus, tmp_path, monkeypatch
+):
+    """The stand-in gets `spoilt` sentences wrong in int8."""
+    gold = (corpus / "dev.de").read_text("utf-8").splitlines()
+
+    def translate(self, lines):
+        wrong = spoilt if self.config.model.dtype == "int8" else 0
+        return ["x x x" if i < wrong else line for i, line in enumerate(gold)]
+
+    monkeypatch.setattr(Translator, "translate", translate)
+    monkeypatch.setattr(tune, "ENOUGH_FOR_INT8", enough)
+    tiny.train(corpus, tmp_path, {"recipe": "l2r", "tune": True}, reuse=[run])
+    export(tmp_path, tmp_path / "model")
+    loaded = [sbnmt_jax.load(path) for path in (tmp_path, tmp_path / "model")]
+    assert {model.config.model.dtype for model in loaded} == {dtype}
+    unchecked = sbnmt_jax.load([tmp_path, tmp_path]), loaded[0].with_params(loaded[0].params)
+    assert {model.config.model.dtype for model in unchecked} == {"auto"}
+
+
+def test_the_fastest_precision_searches_in_int8_and_scores_exactly(run):
+    exact, rough, fastest = (sbnmt_jax.load(run, dtype=d) for d in ("auto", "int8", "fastest"))
+    assert fastest.search(LINES) == rough.search(LINES) != exact.search(LINES)
+    assert fastest.score(LINES, LINES) == exact.score(LINES, LINES)
 
 
 @pytest.mark.parametrize("stage", ["l2r", "sb"])

@@ -36,8 +36,7 @@ def run(arguments: argparse.Namespace) -> None:
     from sbnmt_jax.reports import comparison, report, table
     from sbnmt_jax.reports.systems import systems_of
     from sbnmt_jax.reports.trials import Trial, by_variant, trials_of
-    from sbnmt_jax.runtime import compilation, cpu, files
-    from sbnmt_jax.storage import opening
+    from sbnmt_jax.runtime import compilation, files
 
     output, systems = files.locate(arguments.output), systems_of(arguments.systems)
     report.check_usable(output)
@@ -50,7 +49,6 @@ def run(arguments: argparse.Namespace) -> None:
     if models and not test.sources:
         raise UserError(f"Give --source, for {models[0].location} to translate.")
     compilation.cache_compilations()
-    cpu.split(max((opening.stored_config(m.path).train.cpu_devices for m in models), default=1))
     for member in models:
         _check(member, arguments.config, arguments.beam_sizes)
 

@@ -23,7 +23,8 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     add("--workdir", required=True, action="append", help="a run or export; several: an ensemble")
     add("--stage", help="one of the run's models, such as l2r (default: the last)")
     add("--config", help="the model's config file, if it was trained with functions of its own")
-    add("--dtype", choices=["auto", "float32", "bfloat16", "int8"], help="auto: float32 on a CPU")
+    dtypes = ["auto", "float32", "bfloat16", "int8", "fastest"]
+    add("--dtype", choices=dtypes, help="on a CPU, auto is float32 and fastest is int8")
 
 
 def add_text_arguments(parser: argparse.ArgumentParser) -> None:
@@ -110,12 +111,9 @@ def load(arguments: argparse.Namespace, search_flags: Iterable[str]) -> "Transla
     """The model with the flags applied, in a process that is set up to run it."""
     from sbnmt_jax.inference import loading
     from sbnmt_jax.inference.translator import Translator
-    from sbnmt_jax.runtime import compilation, cpu
-    from sbnmt_jax.storage import opening
+    from sbnmt_jax.runtime import compilation
 
     compilation.cache_compilations()
-    # Before the weights are read: restoring a checkpoint starts JAX's devices.
-    cpu.split(max(opening.stored_config(folder).train.cpu_devices for folder in arguments.workdir))
     given = {flag: value for flag in search_flags if (value := vars(arguments)[flag]) is not None}
     files = [arguments.config] if arguments.config else []
     first, *others = loading.open_ensemble(

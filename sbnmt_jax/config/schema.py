@@ -106,7 +106,7 @@ class ModelConfig:
     fusion_weight: Annotated[Amount, Binds.INTERACTION] = 0.1
     dropout: Noise = 0.1
     future_dropout: Annotated[Noise, Binds.INTERACTION] = 0.0
-    dtype: Literal["auto", "float32", "bfloat16", "int8"] = "auto"
+    dtype: Literal["auto", "float32", "bfloat16", "int8", "fastest"] = "auto"
     remat: Annotated[bool, Binds.NOTHING] = False
 
 

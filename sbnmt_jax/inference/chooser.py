@@ -36,7 +36,19 @@ class Chooser:
     def __call__(
         self, sentences: Tokenised, nbest: int = 1, affixes: Sequence[Affixes] = ()
     ) -> list[list[Found]]:
-        affixes = affixes or [Affixes()] * len(sentences)
+        pairs = zip(sentences, affixes or [Affixes()] * len(sentences), strict=True)
+        asked = [(tuple(source), Affixes(*map(tuple, own))) for source, own in pairs]
+        distinct = list(dict.fromkeys(asked))  # A sentence that comes again is searched once.
+        lists = self._chosen([source for source, _ in distinct], nbest, [a for _, a in distinct])
+        return list(map(dict(zip(distinct, lists, strict=True)).__getitem__, asked))
+
+    @functools.cached_property
+    def scorer(self) -> Scorer:
+        return Scorer(self._blueprint, self._params, *self._others)
+
+    def _chosen(
+        self, sentences: Tokenised, nbest: int, affixes: Sequence[Affixes]
+    ) -> list[list[Found]]:
         rescored = [i for i, own in enumerate(affixes) if self._is_rescored(own)]
         count = max(nbest, self._config.beam_size) if rescored or self._config.mbr else nbest
         lists = self._found(sentences, count, affixes)
@@ -50,10 +62,6 @@ class Chooser:
         if self._config.mbr:
             lists = list(map(self._by_risk, lists))
         return [hypotheses[:nbest] for hypotheses in lists]
-
-    @functools.cached_property
-    def scorer(self) -> Scorer:
-        return Scorer(self._blueprint, self._params, *self._others)
 
     def _searches(self, affixes: Affixes) -> list[Directions]:
         """An affix has a search to itself, or the free direction's hypotheses would outscore it."""

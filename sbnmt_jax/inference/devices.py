@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from sbnmt_jax.models.interface import Model, declared
+from sbnmt_jax.ops.backend import inference_options, on_cpu
 from sbnmt_jax.ops.precision import exact_products
 from sbnmt_jax.ops.weights import Params, for_inference
 from sbnmt_jax.runtime.errors import out_of_memory
@@ -33,24 +35,23 @@ def on_each[T](arrays: T) -> T:
     return jax.device_put(arrays, NamedSharding(_mesh(), _WHOLE))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1), static_argnames=("steps", "rows"))
-def sharded[T](
-    function: Callable[..., T],
-    models: Models,
-    params: Sequence[Params],
-    split: Any,
-    *whole: Any,
-    **sizes: int,
-) -> T:
-    """`function(models, params, share, *whole, **sizes)`, each device taking a share of `split`."""
+@functools.cache
+def sharded(function: Callable[..., Any], models: Models, **sizes: int) -> jax.stages.Wrapped:
+    """`function(models, params, share, *whole, **sizes)`, each device taking a share of the rows.
 
-    def on_device(params: Sequence[Params], share: Any, whole: Any) -> T:
+    >>> sharded(log_probs, models)(params, batch)
+    """
+
+    def on_device(params: Sequence[Params], share: Any, whole: Any) -> Any:
         with exact_products(models[0].precision):
             return function(models, params, share, *whole, **sizes)
 
-    specs = (_WHOLE, _SPLIT, _WHOLE)
-    run = jax.shard_map(on_device, mesh=_mesh(), in_specs=specs, out_specs=_SPLIT, check_vma=False)
-    return run(params, split, whole)
+    def on_all(params: Sequence[Params], split: Any, *whole: Any) -> Any:
+        mesh, specs = _mesh(), (_WHOLE, _SPLIT, _WHOLE)
+        run = jax.shard_map(on_device, mesh=mesh, in_specs=specs, out_specs=_SPLIT, check_vma=False)
+        return run(params, split, whole)
+
+    return jax.jit(on_all, compiler_options=inference_options())
 
 
 def rows_for(count: int, most: int) -> int:
@@ -61,15 +62,28 @@ def rows_for(count: int, most: int) -> int:
     return min(rows, max(1, most))
 
 
-def results[Job, T](jobs: Iterable[Job], run: Callable[[Job], T]) -> Iterator[tuple[Job, T]]:
-    """Each job's result on the host. One is unpacked while the next is on the devices."""
-    with out_of_memory("Lower the batch size (--batch_size, search.batch_size) or the beam."):
-        waiting = []
+def lanes(blueprint: Blueprint) -> int:
+    """How many jobs each device runs side by side. A small model cannot keep two cores busy."""
+    return max(1, blueprint.config.train.cpu_devices // jax.local_device_count()) if on_cpu() else 1
+
+
+def results[Job, T](
+    jobs: Iterable[Job], run: Callable[[Job], T], lanes: int
+) -> Iterator[tuple[Job, T]]:
+    """Each job's result on the host. One is unpacked while the next are on the devices."""
+
+    def finished(job: Job) -> tuple[Job, T]:
+        return job, jax.device_get(run(job))
+
+    advice = "Lower the batch size (--batch_size, search.batch_size) or the beam."
+    # Programs that one thread starts would run one after another.
+    with out_of_memory(advice), ThreadPoolExecutor(lanes) as pool:
+        waiting: list[Future[tuple[Job, T]]] = []
         for job in jobs:
-            waiting.append((job, run(job)))
-            if len(waiting) > 1:
-                yield waiting[0][0], jax.device_get(waiting.pop(0)[1])
-        yield from ((job, jax.device_get(result)) for job, result in waiting)
+            waiting.append(pool.submit(finished, job))
+            if len(waiting) > lanes:
+                yield waiting.pop(0).result()
+        yield from map(Future.result, waiting)
 
 
 def _mesh() -> Mesh:

@@ -61,7 +61,7 @@ class LoadedModel(Translator):
     def with_params(self, params: Params) -> Self:
         if faults := mismatches(self._blueprint.shapes(), shapes_of(params)):
             raise UserError(f"These weights do not fit the model: {faults}")
-        return type(self)(self._blueprint, jax.device_get(params))
+        return type(self)(self._blueprint.unquantised(), jax.device_get(params))
 
     def batch(
         self, sources: Iterable[str], targets: Iterable[str], backward: Iterable[str] | None = None

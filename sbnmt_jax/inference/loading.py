@@ -58,6 +58,8 @@ def open_ensemble(
     if not folders:
         raise UserError("An ensemble needs at least one model.")
     first, params = open_with(folders[0], stage, config_files, **settings)
+    if len(folders) > 1 and not settings.get("dtype"):
+        first = first.unquantised()
     settings["dtype"], others = first.config.model.dtype, []
     for folder in folders[1:]:
         other, own = open_with(folder, stage, config_files, **settings)

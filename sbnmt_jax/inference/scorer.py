@@ -15,7 +15,7 @@ from sbnmt_jax.inference import devices
 from sbnmt_jax.inference.devices import Member, Models
 from sbnmt_jax.inference.searcher import Tokenised
 from sbnmt_jax.models.interface import Batch, Model, teacher_force
-from sbnmt_jax.ops.precision import on_cpu
+from sbnmt_jax.ops.backend import on_cpu
 from sbnmt_jax.ops.weights import Params
 from sbnmt_jax.search.ensemble import log_mean
 from sbnmt_jax.storage.blueprint import Blueprint
@@ -41,6 +41,7 @@ def log_probs(
 class Scorer:
     def __init__(self, blueprint: Blueprint, params: Params, *others: Member) -> None:
         self._batch_size = blueprint.config.search.batch_size
+        self._lanes = devices.lanes(blueprint)
         self._members = blueprint.members(devices.place(blueprint, params))
         self._others = [(other, devices.place(other, own)) for other, own in others]
 
@@ -66,16 +67,17 @@ class Scorer:
     ) -> Iterator[tuple[int, Float[np.ndarray, "streams time"]]]:
         models = tuple(member.scoring_model() for member, _ in members)
         params, count = [own for _, own in members], jax.local_device_count()
-        total = len(packed.starts) - 1
+        program, total = devices.sharded(log_probs, models), len(packed.starts) - 1
         most = (_CPU_POSITIONS if on_cpu() else _ACCELERATOR_POSITIONS) // int(packed.size[1])
-        at_once = devices.rows_for(total, -(-self._batch_size // count) or most) * count
+        asked = -(-self._batch_size // (count * self._lanes))
+        at_once = devices.rows_for(total, asked or most) * count
 
         def run(first: int) -> Array:
             rows = np.arange(first, first + at_once)
             batch = assemble(examples, packed, np.where(rows < total, rows, NO_ROW))
-            return devices.sharded(log_probs, models, params, batch)
+            return program(params, batch)
 
-        for first, scores in devices.results(range(0, total, at_once), run):
+        for first, scores in devices.results(range(0, total, at_once), run, self._lanes):
             yield from zip(range(first, total), np.asarray(scores), strict=False)
 
 

@@ -1,7 +1,7 @@
 """Runs the search over any number of tokenised sentences, in a few compiled shapes.
 
-Sentences are sorted into at most four widths. A narrow width has a short cache, and a sentence
-that outgrows it is searched again at the next.
+Sentences are sorted into a few widths. A narrow width has a short cache, and a sentence that
+outgrows it is searched again at the next.
 """
 
 import functools
@@ -11,13 +11,14 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Int
 
 from sbnmt_jax.config.checks import check_beam
 from sbnmt_jax.inference import devices
 from sbnmt_jax.inference.devices import Member, Models
 from sbnmt_jax.inference.search_inputs import Affixes, Query, limit_of, search_of, sources_of
 from sbnmt_jax.models.interface import Model
-from sbnmt_jax.ops.precision import on_cpu
+from sbnmt_jax.ops.backend import on_cpu
 from sbnmt_jax.ops.weights import Params
 from sbnmt_jax.search.beam import Decoder, Hypotheses, Search, Sources
 from sbnmt_jax.search.ensemble import ensemble
@@ -29,6 +30,7 @@ Tokenised = Sequence[Sequence[int]]
 
 _ACCELERATOR_WORK = 65_536  # Hypotheses times source positions on one device.
 _QUEUE = 64  # Sentences that wait for each row.
+_WORTH_COMPILING = 2**29  # Source positions times the square of the model's width.
 
 
 class Found(NamedTuple):
@@ -49,6 +51,17 @@ def search_share(
     return search_queue(ensemble(list(map(decoder_of, models, params))), sources, search, **sizes)
 
 
+def narrow_widths(lengths: Int[np.ndarray, " n"], widest: int, model_width: int) -> list[int]:
+    """Three halvings of the widest and, where a CPU has much to do, some that fit more closely."""
+    usual = [widest // n for n in (8, 4, 2) if widest // n >= 16]
+    widths = [0]
+    for width in sorted({widest * m // 2**n for m in (2, 3) for n in range(2, 12)}):
+        work = np.sum((widths[-1] <= lengths) & (lengths < width)) * width * model_width**2
+        if width in usual or (on_cpu() and width >= 16 and work >= _WORTH_COMPILING):
+            widths.append(width)
+    return widths[1:]
+
+
 class Searcher:
     """Sentences of up to `data.max_length` tokens in; their hypotheses out, best first.
 
@@ -62,6 +75,7 @@ class Searcher:
         self._models = tuple(member.model() for member, _ in members)
         self._params = [devices.place(*member) for member in members]
         self._strategies = devices.on_each(search_of(blueprint))
+        self._lanes = devices.lanes(blueprint)
 
     def __call__(
         self, sentences: Tokenised, nbest: int = 1, affixes: Sequence[Affixes] = ()
@@ -72,7 +86,7 @@ class Searcher:
         queries = [Query(*pair, sample) for pair in pairs for sample in range(samples)]
         found: list[list[Found]] = [[] for _ in queries]
         writers = (BOTH_WAYS,) if blueprint.system.halves else blueprint.search_directions
-        for width, steps in self._shapes():
+        for width, steps in self._shapes(np.array([len(query.source) for query in queries])):
             waiting = [i for i, q in enumerate(queries) if len(q.source) < width and not found[i]]
             # The longest go first, so that the last few do not keep a whole batch waiting.
             waiting.sort(key=lambda i: -len(queries[i].source))
@@ -88,11 +102,11 @@ class Searcher:
     def _forcing(self) -> Search:
         return devices.on_each(search_of(self._blueprint, forced=True))
 
-    def _shapes(self) -> Iterator[tuple[int, int]]:
+    def _shapes(self, lengths: Int[np.ndarray, " queries"]) -> Iterator[tuple[int, int]]:
         """The source width and the cache length of each search, smallest first."""
         blueprint, least = self._blueprint, self._config.min_length + 1
         widest = blueprint.config.data.max_length + 1
-        for width in (widest // n for n in (8, 4, 2) if widest // n >= 16):
+        for width in narrow_widths(lengths, widest, self._models[0].architecture.width):
             yield width, min(limit_of(blueprint, width - 1) + 1, max(width * 5 // 4 + 4, least))
         # A generous max_length costs memory only once an output needs it.
         steps, most = max(2 * widest + 9, least), limit_of(blueprint, widest - 1) + 1
@@ -105,28 +119,30 @@ class Searcher:
         self, queries: list[Query], chosen: list[int], width: int, steps: int
     ) -> Iterator[tuple[int, np.ndarray, np.ndarray, np.ndarray]]:
         """Each sentence's number, followed by its row of `Hypotheses`."""
-        count = jax.local_device_count()
-        rows = devices.rows_for(len(chosen), self._most_rows(max(width, steps // 3)))
-        queue = rows if len(chosen) <= rows * count else rows * _QUEUE
+        count, lanes = jax.local_device_count(), self._lanes
+        in_lane = -(-len(chosen) // lanes)
+        rows = devices.rows_for(in_lane, self._most_rows(max(width, steps // 3)))
+        queue = rows if in_lane <= rows * count else rows * _QUEUE
         dealt = np.arange(queue * count).reshape(count, queue).T.ravel()  # In turn to each device.
         steps = max(shares(steps)) if self._blueprint.system.halves else steps
         forced = any(any(queries[i].affixes) for i in chosen)
         search = self._forcing if forced else self._strategies
+        program = devices.sharded(search_share, self._models, steps=steps, rows=rows)
 
-        def run(job: list[int]) -> Hypotheses:
+        def run(job: Sequence[int]) -> Hypotheses:
             by_row = {row: queries[i] for row, i in zip(dealt.tolist(), job, strict=False)}
             sources = sources_of(self._blueprint, by_row, (queue * count, width), steps * forced)
-            arguments = (self._models, self._params, sources, search)
-            return devices.sharded(search_share, *arguments, steps=steps, rows=rows)
+            return program(self._params, sources, search)
 
-        jobs = (chosen[at : at + len(dealt)] for at in range(0, len(chosen), len(dealt)))
-        for job, hypotheses in devices.results(jobs, run):
+        rounds = itertools.batched(chosen, lanes * len(dealt))
+        jobs = (own[lane::lanes] for own in rounds for lane in range(min(lanes, len(own))))
+        for job, hypotheses in devices.results(jobs, run, lanes):
             yield from zip(job, *(x[dealt[: len(job)]] for x in hypotheses), strict=True)
 
     def _most_rows(self, width: int) -> int:
         config, beam_size = self._config, self._strategies.beam_size
         if config.batch_size:
-            return -(-config.batch_size // jax.local_device_count())
+            return -(-config.batch_size // (jax.local_device_count() * self._lanes))
         if not on_cpu():
             return _ACCELERATOR_WORK // width // beam_size
         # A CPU pays for idle rows, but wide weights are worth reading for more rows at once.

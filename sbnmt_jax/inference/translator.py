@@ -1,6 +1,7 @@
 """Text in, text out."""
 
 import dataclasses
+import functools
 import logging
 import statistics
 from collections.abc import Iterable, Iterator
@@ -14,6 +15,7 @@ from sbnmt_jax.inference.devices import Member
 from sbnmt_jax.inference.lines import checked_affixes, checked_lines
 from sbnmt_jax.inference.overrides import with_search
 from sbnmt_jax.inference.preparation import Piece, Preparation
+from sbnmt_jax.inference.scorer import Scorer
 from sbnmt_jax.inference.search_inputs import Affixes, limit_of
 from sbnmt_jax.inference.searcher import Found
 from sbnmt_jax.ops.weights import Params
@@ -65,6 +67,7 @@ class Translator:
         self.config, self._vocabulary = blueprint.config, blueprint.vocabulary
         self._blueprint, self._params = blueprint, devices.place(blueprint, params)
         self._others = [(other, devices.place(other, own)) for other, own in others]
+        self._given = [(blueprint, params), *others]
         self._chooser = Chooser(blueprint, self._params, *self._others)
         data, search, self._quiet = self.config.data, blueprint.search, quiet
         self._preparation = Preparation(
@@ -122,7 +125,7 @@ class Translator:
         """The log-probability of each target in each direction, with no leak between them."""
         pairs = self._encoded_pairs(sources, targets, first_line)
         whole, tokenizer = [pair for pair in pairs if all(pair)], self._vocabulary.target
-        scored = iter(self._chooser.scorer([s for s, _ in whole], [t for _, t in whole]))
+        scored = iter(self._scorer([s for s, _ in whole], [t for _, t in whole]))
         return [
             PairScore(tokenizer.pieces([*target, tokenizer.special.eos]), next(scored))
             if source and target
@@ -158,6 +161,13 @@ class Translator:
         """The first that the model would read, however long; "" if there is none."""
         uncut = dataclasses.replace(self._preparation, fits=self._preparation.fits and bool)
         return next((p.text for p in uncut.pieces(*checked_lines([line])) if not p.copied), "")
+
+    @functools.cached_property
+    def _scorer(self) -> Scorer:
+        if self._blueprint.unquantised() is self._blueprint:
+            return self._chooser.scorer
+        first, *others = [(blueprint.unquantised(), own) for blueprint, own in self._given]
+        return Scorer(*first, *others)
 
     def _check_nbest(self, nbest: int) -> None:
         search = self.config.search

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Shaped
 
 from sbnmt_jax.ops.matmul import matmul
@@ -59,15 +60,21 @@ def sb_attend(
 ) -> tuple[Attended, Attended]:
     """A stream's history, from its own past, and its future, from its partner's past.
 
-    Each group's keys are read once, for its own queries and for those of the other group.
+    Each group's keys are read once, by the queries of both groups.
     """
-    visible = jnp.concatenate([own.visible, swapped(partner_visible)], axis=-2)
-    all_queries = jnp.concatenate([queries, swapped(queries)], axis=-2)
+    batch, _, heads, count, depth = queries.shape
+    of_both = queries.swapaxes(1, 2).reshape(batch, 1, heads, 2 * count, depth).repeat(2, axis=1)
+    is_own = np.eye(2, dtype=bool)[..., None, None]  # By the group of keys and that of queries.
+    visible = jnp.where(is_own, own.visible[:, None], partner_visible[:, None])
     bias = None if own.bias is None else jnp.tile(own.bias, (2, 1))  # The streams keep in step.
-    both, count = attend(all_queries, own._replace(visible=visible, bias=bias)), queries.shape[-2]
-    history = Attended(*(x[..., :count, :] for x in both))
-    future = Attended(*(swapped(x[..., count:, :]) for x in both))
-    return history, future
+    read = attend(of_both, own._replace(visible=jax.lax.collapse(visible, 2, 4), bias=bias))
+
+    def reading(first: int, second: int) -> Attended:
+        """What the first stream read in one group's keys, and the second in another's."""
+        streams = ([x[:, first, :, :count], x[:, second, :, count:]] for x in read)
+        return Attended(*(jnp.stack(each, axis=1) for each in streams))
+
+    return reading(0, 1), reading(1, 0)
 
 
 def swapped(x: Shaped[Array, "batch 2 *rest"]) -> Shaped[Array, "batch 2 *rest"]:

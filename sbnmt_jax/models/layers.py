@@ -14,6 +14,7 @@ from sbnmt_jax.models.fusion import Interaction
 from sbnmt_jax.models.masks import Mask, Positions, View, remember
 from sbnmt_jax.models.probes import States, record_attention
 from sbnmt_jax.ops import weights
+from sbnmt_jax.ops.backend import is_bound_by_launches
 from sbnmt_jax.ops.dropout import dropout
 from sbnmt_jax.ops.products import product
 
@@ -34,7 +35,9 @@ class Style(NamedTuple):
         return Dense(features, self.biases, name=name)(x)
 
     def normalise(self, x: States, name: str) -> States:
-        return self.norm(self.epsilon, dtype=x.dtype, name=name)(x)
+        # The "fast" variance moves fewer bytes, but XLA makes two GPU kernels of it and not one.
+        fast = not is_bound_by_launches(x.size)
+        return self.norm(self.epsilon, dtype=x.dtype, use_fast_variance=fast, name=name)(x)
 
 
 class KeysValues(NamedTuple):

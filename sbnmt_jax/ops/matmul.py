@@ -11,16 +11,15 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Num
 
-from sbnmt_jax.ops.precision import on_cpu
+from sbnmt_jax.ops.backend import on_cpu
 
 Left = Num[Array, "*batch m k"]
 Right = Num[Array, "*batch k n"]
 Rows = Num[Array, "*batch n k"]  # A right factor, stored transposed.
 Result = Num[Array, "*batch m n"]
 
-_barrier = (
-    jax.lax.optimization_barrier
-)  # Without it, XLA rewrites a product back into its slow form.
+# Without it, XLA rewrites a product back into its slow form.
+_barrier = jax.lax.optimization_barrier
 
 
 def matmul(a: Left, b: Right, dtype: DTypeLike) -> Result:
@@ -48,9 +47,9 @@ def _few(a: Num[Array, "m k"], n: int) -> bool:
 
 
 def _matmul(a: Left, b: Right | Rows, transposed: bool, dtype: DTypeLike) -> Result:
-    if on_cpu() and dtype != jnp.int32:
-        return _on_cpu(a, b, transposed).astype(dtype)
-    return _dot(a, b, transposed, dtype)
+    if dtype == jnp.int32 or (dtype == a.dtype and not on_cpu()):
+        return _dot(a, b, transposed, dtype)
+    return _in_float32(a, b, transposed).astype(dtype)
 
 
 def _dot(a: Left, b: Right | Rows, transposed: bool, dtype: DTypeLike = jnp.float32) -> Result:
@@ -59,7 +58,8 @@ def _dot(a: Left, b: Right | Rows, transposed: bool, dtype: DTypeLike = jnp.floa
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
-def _on_cpu(a: Left, b: Right | Rows, transposed: bool) -> Result:
+def _in_float32(a: Left, b: Right | Rows, transposed: bool) -> Result:
+    """Its gradients are products in the factors' own precision, where JAX's would be float32."""
     return _dot(a, b, transposed)
 
 
@@ -73,7 +73,9 @@ def _gradients(
 
 
 def _by_columns(a: Float[Array, "*batch k m"], b: Right) -> Result:
-    """`a.mT @ b`. Transposing is slow, so it is done to the smaller factor."""
+    """`a.mT @ b`. On a CPU transposing is slow, so it is done to the smaller factor."""
+    if not on_cpu():
+        return _dot(a.mT, b, False)
     if a.shape[-1] > b.shape[-1]:
         return _by_columns(b, a).mT
     # Unless it is flattened, XLA still sees a transposed array, and widens bfloat16.
@@ -81,4 +83,4 @@ def _by_columns(a: Float[Array, "*batch k m"], b: Right) -> Result:
     return _barrier(_dot(written_out, b, False))
 
 
-_on_cpu.defvjp(lambda a, b, transposed: (_dot(a, b, transposed), (a, b)), _gradients)
+_in_float32.defvjp(lambda a, b, transposed: (_dot(a, b, transposed), (a, b)), _gradients)

@@ -5,16 +5,18 @@ from contextlib import AbstractContextManager
 import jax
 import jax.numpy as jnp
 
-
-def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
+from sbnmt_jax.ops.backend import on_cpu
 
 
 def compute_dtype(precision: str) -> jnp.dtype:
     """Of the activations. In int8, only the factors of a product are quantised."""
-    if precision in ("auto", "int8"):
+    if precision in ("auto", "int8", "fastest"):
         return jnp.dtype("float32" if on_cpu() else "bfloat16")
     return jnp.dtype(precision)
+
+
+def is_int8(precision: str) -> bool:
+    return precision == "int8" or (precision == "fastest" and on_cpu())
 
 
 def exact_products(precision: str) -> AbstractContextManager[object]:

@@ -32,7 +32,8 @@ def best_continuations(
     candidates = jnp.where(own, read(logits[..., None, :, :], slots, starts), -jnp.inf)
     candidates += jnp.take_along_axis(offsets, slots, axis=-1)[..., None]
 
-    values, index = jax.lax.top_k(candidates.reshape(*batch, -1), k)
+    # XLA would sort whole rows if it saw that a caller takes a slice of these.
+    values, index = jax.lax.optimization_barrier(jax.lax.top_k(candidates.reshape(*batch, -1), k))
     slot, start = (jnp.take_along_axis(x, index // size, axis=-1) for x in (slots, starts))
     return values, slot, start + index % size
 

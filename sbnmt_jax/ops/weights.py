@@ -9,7 +9,7 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, Float, Int8
 
-from sbnmt_jax.ops.precision import compute_dtype
+from sbnmt_jax.ops.precision import compute_dtype, is_int8
 
 Params = dict[str, Any]  # Nested, with arrays as leaves.
 Variables = dict[str, Params]  # What a module's `init` returns, by collection.
@@ -54,7 +54,7 @@ def _declared(
 def for_inference(params: Params, declared: Variables, precision: str) -> Params:
     """With the matrices cast and laid out once, and not at every step."""
     dtype = compute_dtype(precision)
-    narrow = jnp.dtype("int8") if precision == "int8" else dtype
+    narrow = jnp.dtype("int8") if is_int8(precision) else dtype
     kernels, tables = (flatten_dict(declared.get(kind, {})) for kind in (KERNELS, TABLES))
 
     def prepare(path: tuple[str, ...], x: Any) -> Any:

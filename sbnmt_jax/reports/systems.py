@@ -87,7 +87,7 @@ def _settings(member: Member, ignoring: str = "") -> str:
     for settings in made_with.values():
         settings.pop(ignoring, None)
     final = workdir.final_search(member.path, member.stage)
-    tuned = bool(workdir.tuned_search(member.path, member.stage))
+    tuned = bool(workdir.tuned(member.path, member.stage))
     return json.dumps([member.stage, tuned, final, made_with], sort_keys=True)
 
 

@@ -10,6 +10,7 @@ import jax
 from sbnmt_jax.config.schema import AS_SEARCHED
 from sbnmt_jax.inference import devices
 from sbnmt_jax.inference.translator import COPY, Translator
+from sbnmt_jax.ops.precision import is_int8
 from sbnmt_jax.ops.weights import Params
 from sbnmt_jax.reports.systems import Member
 from sbnmt_jax.runtime import files
@@ -66,7 +67,7 @@ def _variants(member: Member, blueprint: Blueprint) -> dict[str, Blueprint]:
     untuned = model_folder.load_blueprint(member.model)
     final = workdir.final_search(member.path, member.stage) if member.stage else {}
     before = {k: final.get(k, vars(untuned.config.search)[k]) for k in ("alpha", "beam_size")}
-    plain = blueprint.changed(search=before | AS_SEARCHED)
+    plain = blueprint.unquantised().changed(search=before | AS_SEARCHED)
     if plain.config != blueprint.config:
         variants[PLAIN] = plain
     weighted = model.fusion in ("tanh", "linear", "relu", "matrix")
@@ -92,4 +93,5 @@ def _trial(
         figures[f"won_by_{label}"] = 100 * winners.count(label) / max(1, len(winners))
     settings = {"beam_size": search.beam_size, "alpha": search.alpha, "rescore": blueprint.rescores}
     settings |= {"join": search.join and blueprint.rescores, "mbr": search.mbr}
+    settings["int8"] = is_int8(blueprint.config.model.dtype)
     return Trial([translation.text for translation in found], figures, settings)

@@ -18,7 +18,6 @@ from sbnmt_jax.runs import binding, continuing, inputs, lock, plan, prepare, rec
 from sbnmt_jax.runs.score import Score
 from sbnmt_jax.runs.stage import ModelStage, Run, Stage, fingerprint, in_order, inputs_of
 from sbnmt_jax.runs.train import Train
-from sbnmt_jax.runs.tune import Tune
 from sbnmt_jax.runtime import files
 from sbnmt_jax.runtime.compilation import cache_compilations
 from sbnmt_jax.runtime.errors import UserError
@@ -221,7 +220,7 @@ def _write_results(run: Run, models: list[ModelStage]) -> dict[str, Any]:
     log.info("sacreBLEU signature: %s", scores[final][splits[-1]]["signature"])
     stages = {model.folder: summary(model) | scores[model.folder] for model in models}
     for model in models if tune else ():
-        stages[model.folder]["search"] = summary(Tune(model))["search"]
+        stages[model.folder] |= stored.tuned(run.workdir, model.folder)
     results = scores[final] | {"model": final, "stages": stages}
     files.write_json(run.workdir / stored.RESULTS, results)
     return results

@@ -12,7 +12,7 @@ from sbnmt_jax.inference.translator import Translator
 from sbnmt_jax.runs.stage import ModelStage, Run, Settings, Stage, Summary
 from sbnmt_jax.runs.tune import Tune, final_settings
 from sbnmt_jax.runtime import files
-from sbnmt_jax.storage.workdir import tuned_search
+from sbnmt_jax.storage import workdir
 
 log = logging.getLogger(__name__)
 
@@ -43,10 +43,8 @@ class Score(Stage):
 
     def run(self, run: Run, folder: epath.Path) -> Summary:
         test = run.test_set(self.split)
-        search = tuned_search(run.workdir, self.model.folder)
-        blueprint = (
-            self.model.blueprint(run).changed(**self.model.final(run)).changed(search=search)
-        )
+        blueprint = self.model.blueprint(run).changed(**self.model.final(run))
+        blueprint = blueprint.changed(**workdir.tuned(run.workdir, self.model.folder))
         translator = Translator(blueprint, self.model.weights(run))
         outputs = run.hosts.map(translator.translate, test.sources)
 

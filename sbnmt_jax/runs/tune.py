@@ -1,5 +1,6 @@
-"""The stage that chooses a model's search settings on dev."""
+"""The stage that chooses a model's search settings and precision on dev."""
 
+import functools
 import itertools
 import logging
 from collections.abc import Callable, Collection
@@ -14,6 +15,7 @@ from sbnmt_jax.config.marks import Binds
 from sbnmt_jax.config.schema import MAX_ALPHA, Changes
 from sbnmt_jax.inference import devices
 from sbnmt_jax.inference.translator import Translator
+from sbnmt_jax.ops.weights import Params
 from sbnmt_jax.reports import bootstrap
 from sbnmt_jax.runs.stage import DEV_DATA, ModelStage, Run, Settings, Stage, Summary
 from sbnmt_jax.storage import workdir
@@ -25,6 +27,8 @@ _STEP = 0.5
 _LEVEL = 0.05
 _WIDE = 8  # The beam that it tries.
 _PERFECT = 100
+ENOUGH_FOR_INT8 = 500  # Dev sentences. Fewer could hide a loss.
+_HARMLESS = 0.1  # Of BLEU or ROUGE.
 
 
 class Setting(NamedTuple):
@@ -55,21 +59,27 @@ class Tune(Stage):
     def run(self, run: Run, folder: epath.Path) -> Summary:
         blueprint = self.model.blueprint(run).changed(**self.model.final(run))
         params, dev = devices.place(blueprint, self.model.weights(run)), run.dev_sample()
-        tried: dict[Setting, bootstrap.Estimate] = {}
+        tried: list[Summary] = []
 
-        def estimate(setting: Setting) -> bootstrap.Estimate:
-            if setting not in tried:
-                model = Translator(blueprint.changed(search=setting._asdict()), params, quiet=True)
-                outputs = run.hosts.map(model.translate, dev.sources)
-                counts = metrics.main_counts(outputs, dev.references, run.config.scoring)
-                tried[setting] = bootstrap.estimate([counts])
-            return tried[setting]
+        def on_dev(params: Params, **changes: Changes) -> bootstrap.Estimate:
+            model = Translator(blueprint.changed(**changes), params, quiet=True)
+            outputs = run.hosts.map(model.translate, dev.sources)
+            counts = metrics.main_counts(outputs, dev.references, run.config.scoring)
+            found = bootstrap.estimate([counts])
+            tried.append(changes | {"dev": found.score})
+            return found
 
+        estimate = functools.cache(lambda setting: on_dev(params, search=setting._asdict()))
         start = Setting(*(vars(blueprint.config.search)[key] for key in Setting._fields))
         best = choose(estimate, start, ladder(blueprint, run.config.final_search))
         log.info("%s: alpha %g, rescore %s, join %s, mbr %s, beam %d.", self.folder, *best)
-        trials = [{"search": setting._asdict(), "dev": e.score} for setting, e in tried.items()]
-        return {"search": best._asdict(), "tried": trials}
+        chosen: Summary = {"search": best._asdict()}
+        if blueprint.config.model.dtype == "auto" and len(dev.sources) >= ENOUGH_FOR_INT8:
+            quantised = on_dev(self.model.weights(run), **chosen, model={"dtype": "int8"})
+            if quantised.score >= estimate(best).score - _HARMLESS:
+                log.info("%s: int8 does no harm on dev, so a CPU will decode in it.", self.folder)
+                chosen["model"] = {"dtype": "fastest"}
+        return chosen | {"tried": tried}
 
 
 def final_settings(model: ModelStage, run: Run) -> Settings:

@@ -1,4 +1,4 @@
-"""Settings of a whole process that make a CPU faster. Commands apply them; `load` does not."""
+"""Settings of a whole process that make a CPU faster. They are for training."""
 
 import ctypes
 import importlib.util

@@ -132,6 +132,11 @@ class Blueprint:
         """With the interaction off where a stream would read its own answer from its partner."""
         return self.model() if self.system.halves else self.model().clone(fusion=None)
 
+    def unquantised(self) -> Self:
+        """For uses of which tuning has not shown that int8 does no harm."""
+        is_tuned = self.config.model.dtype == "fastest"
+        return self.changed(model={"dtype": "auto"}) if is_tuned else self
+
     def shapes(self) -> Shapes:
         own = declared(self.model())["params"]
         return shapes_of(self.joined([own] * (len(self.directions) if self.system.separate else 1)))

@@ -43,12 +43,13 @@ def final_search(workdir: epath.Path, model: str) -> dict[str, Any]:
 
 def final_settings(workdir: epath.Path, model: str) -> dict[str, Any]:
     """What a model's scores change in its settings: `final_search`, and then tuning."""
-    search = final_search(workdir, model) | tuned_search(workdir, model)
-    return read_run(workdir)["final"].get(model, {}) | {"search": search}
+    chosen = tuned(workdir, model)
+    search = final_search(workdir, model) | chosen.get("search", {})
+    return read_run(workdir)["final"].get(model, {}) | chosen | {"search": search}
 
 
-def tuned_search(workdir: epath.Path, model: str) -> dict[str, Any]:
-    """The search settings that the run chose for a model's present weights, if any."""
+def tuned(workdir: epath.Path, model: str) -> dict[str, Any]:
+    """The settings that the run chose for a model's present weights, if any, by section."""
     folder = workdir / (model + TUNED)
     if not (read_run(workdir)["config"].get("tune") and (folder / DONE).exists()):
         return {}
@@ -56,7 +57,7 @@ def tuned_search(workdir: epath.Path, model: str) -> dict[str, Any]:
         weights = model_folder.weights_digest(workdir / model / MODEL)
         if files.read_json(folder / INPUTS)[model] != weights:
             return {}
-    return files.read_json(folder / DONE)["search"]
+    return {key: value for key, value in files.read_json(folder / DONE).items() if key != "tried"}
 
 
 def data_digest(workdir: epath.Path, split: str) -> str | None:

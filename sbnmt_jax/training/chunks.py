@@ -7,16 +7,18 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
 from sbnmt_jax.models.interface import Readout
+from sbnmt_jax.ops.backend import on_cpu
 from sbnmt_jax.training.loss import TOTAL, Context, Loss, Terms
 
-MOST_LOGITS = 2**26  # At once: 256 MB, or 2,048 positions of a 32k vocabulary.
+MOST_LOGITS = 2**26  # At once on a CPU: 256 MB, or 2,048 positions of a 32k vocabulary.
+_ON_ACCELERATORS = 4  # Times as many, since each chunk makes several passes over the embedding.
 
 
 def in_chunks(loss: Loss, readout: Readout, context: Context) -> Terms:
     """`loss(readout, context)`, for terms that are sums over rows and are 0 for padding."""
     targets = context.batch.targets
-    rows = len(targets)
-    chunks = min(rows, -(-targets.size * len(readout.embedding) // MOST_LOGITS))
+    rows, most = len(targets), MOST_LOGITS * (1 if on_cpu() else _ON_ACCELERATORS)
+    chunks = min(rows, -(-targets.size * len(readout.embedding) // most))
     if chunks == 1:
         return loss(readout, context)
     each = -(-rows // chunks)
