@@ -253,7 +253,7 @@ def test_an_export_stands_alone_and_holds_no_code_or_paths(run, corpus, tmp_path
 
 @pytest.mark.parametrize(
     ("count", "widths"),
-    [(3, [64, 128, 256]), (150, [24, 48, 64, 128, 256]), (1000, [16, 24, 32, 48, 64, 128, 256])],
+    [(3, [64, 128, 256]), (300, [24, 48, 64, 128, 256]), (2000, [16, 24, 32, 48, 64, 128, 256])],
 )
 def test_closer_widths_are_compiled_only_for_many_sentences(count, widths):
     lengths = np.repeat([10, 20, 30, 40], [count // 2, count // 2, count // 4, count // 4])

@@ -30,7 +30,7 @@ Tokenised = Sequence[Sequence[int]]
 
 _ACCELERATOR_WORK = 65_536  # Hypotheses times source positions on one device.
 _QUEUE = 64  # Sentences that wait for each row.
-_WORTH_COMPILING = 2**29  # Source positions times the square of the model's width.
+_WORTH_COMPILING = 2**30  # Source positions times the square of the model's width.
 
 
 class Found(NamedTuple):
