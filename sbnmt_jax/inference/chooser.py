@@ -40,7 +40,8 @@ class Chooser:
         asked = [(tuple(source), Affixes(*map(tuple, own))) for source, own in pairs]
         distinct = list(dict.fromkeys(asked))  # A sentence that comes again is searched once.
         lists = self._chosen([source for source, _ in distinct], nbest, [a for _, a in distinct])
-        return list(map(dict(zip(distinct, lists, strict=True)).__getitem__, asked))
+        found = dict(zip(distinct, lists, strict=True))
+        return [found[query] for query in asked]
 
     @functools.cached_property
     def scorer(self) -> Scorer:

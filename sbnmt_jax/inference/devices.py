@@ -1,5 +1,6 @@
 """How inference uses this host's devices: weights on each, and every batch shared between them."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -77,8 +78,9 @@ def results[Job, T](
 
     advice = "Lower the batch size (--batch_size, search.batch_size) or the beam."
     # Programs that one thread starts would run one after another.
-    with out_of_memory(advice), ThreadPoolExecutor(lanes) as pool:
-        waiting: list[Future[tuple[Job, T]]] = []
+    pool, waiting = ThreadPoolExecutor(lanes), list[Future[tuple[Job, T]]]()
+    with out_of_memory(advice), contextlib.ExitStack() as ending:
+        ending.callback(pool.shutdown, wait=False, cancel_futures=True)  # Ctrl-C waits for none.
         for job in jobs:
             waiting.append(pool.submit(finished, job))
             if len(waiting) > lanes:

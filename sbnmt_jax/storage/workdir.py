@@ -57,7 +57,8 @@ def tuned(workdir: epath.Path, model: str) -> dict[str, Any]:
         weights = model_folder.weights_digest(workdir / model / MODEL)
         if files.read_json(folder / INPUTS)[model] != weights:
             return {}
-    return {key: value for key, value in files.read_json(folder / DONE).items() if key != "tried"}
+    done = files.read_json(folder / DONE)
+    return {section: done[section] for section in ("search", "model") if section in done}
 
 
 def data_digest(workdir: epath.Path, split: str) -> str | None:
