@@ -93,8 +93,8 @@ def measured(row: Row, folders: list[Path]) -> Measured:
 
     first, few = models[0], lines[:_ONE_BY_ONE]
     alone = seconds_of(lambda: [first.translate([line]) for line in few], 1)[1]
-    (batched,) = seconds_of(lambda: first.translate(lines), 0)
-    return Measured(scores[0], scores[1], counts, len(few) / alone, len(lines) / batched)
+    (batched,) = seconds_of(lambda: first.translate(dev.sources), 0)
+    return Measured(scores[0], scores[1], counts, len(few) / alone, len(dev.sources) / batched)
 
 
 def table(found: dict[str, Measured]) -> str:
