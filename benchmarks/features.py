@@ -18,7 +18,7 @@ from benchmarks.race import seconds_of
 from sbnmt_jax.data import text
 from sbnmt_jax.runtime import files
 
-PLAIN = {"rescore": False, "beam_size": 4, "dtype": "auto"}
+PLAIN: dict[str, Any] = {"rescore": False, "beam_size": 4, "dtype": "auto"}
 _WORDS = {"prefixes": slice(2), "suffixes": slice(-2, None)}
 
 
