@@ -39,7 +39,14 @@ RUNS: dict[str, tuple[str, dict[str, Any]]] = {
 PLAIN = {"alpha": 1.0, "rescore": False}
 BEAM_4, WIDE = PLAIN | {"beam_size": 4}, {"alpha": 1.0, "beam_size": 8, "mbr": True}
 _ONE_BY_ONE = 200  # Sentences.
-_LABELLED_BELOW = ("Joint", "Fine-tuned, MBR", "Two-pass")  # Each lies close to another.
+# In points, for labels that would meet another on the right.
+_LABELS = {
+    "L2R, MBR": (-6, -3),
+    "Fine-tuned": (1, -13),
+    "Fine-tuned, MBR": (-6, -3),
+    "Two-pass": (-6, 2),
+    "Two-pass, no interaction": (-6, -7),
+}
 
 
 class Row(NamedTuple):
@@ -53,9 +60,9 @@ ROWS = {
     "L2R": Row("equal_compute", "l2r", BEAM_4),
     "L2R, MBR": Row("equal_compute", "l2r", WIDE),
     "Joint": Row("fine_tune", "joint", BEAM_4),
-    "Joint, MBR": Row("fine_tune", "joint", WIDE | {"join": True}, "L2R, MBR"),
+    "Joint, MBR": Row("fine_tune", "joint", WIDE | {"join": True}),
     "Fine-tuned": Row("fine_tune", "sb", BEAM_4, "Joint"),
-    "Fine-tuned, MBR": Row("fine_tune", "sb", WIDE | {"join": True}, "L2R, MBR"),
+    "Fine-tuned, MBR": Row("fine_tune", "sb", WIDE | {"join": True}),
     "Meet": Row("meet", "meet", BEAM_4, "Joint"),
     "Meet, greedy": Row("meet", "meet", PLAIN | {"beam_size": 2}, "Joint"),
     "Meet, no interaction": Row("meet_off", "meet", BEAM_4, "Meet"),
@@ -122,8 +129,9 @@ def plot(found: dict[str, Measured], path: Path) -> None:
             for name, m in found.items():
                 point, family = (m[speed], (m.dev + m.test) / 2), list(RUNS).index(ROWS[name].run)
                 axes.plot(*point, "o", color=f"C{family}")
-                height = -9 if name in _LABELLED_BELOW else 3
-                axes.annotate(name, point, (5, height), textcoords="offset points")
+                shift = _LABELS.get(name, (6, -3))
+                side = "right" if shift[0] < 0 else "left"
+                axes.annotate(name, point, shift, textcoords="offset points", ha=side)
             axes.set(title=title, xlabel="Sentences a second", xscale="log", xmargin=0.3)
             axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
             axes.xaxis.set(major_formatter="{x:,.0f}", minor_locator=ticker.NullLocator())

@@ -1,4 +1,4 @@
-"""Trains SB and its controls, sharing stages, and compares them: the table of docs/results.md.
+"""Trains SB and its controls, sharing stages, and compares them.
 
 python benchmarks/study.py                  # sb_multi30k_cpu, one seed
 python benchmarks/study.py --config=sb_multi30k --seeds=3    # the full study, for a GPU

@@ -3,7 +3,7 @@
 Command:  python train.py --config=configs/sb_finetune_multi30k_cpu.py
 Hardware: 2 cores of an AMD EPYC (Zen 3)
 Time:     23 minutes
-Score:    sacreBLEU 39.2 on dev and 38.9 on test2016
+Score:    sacreBLEU 39.1 on dev and 38.8 on test2016, over two seeds
 """
 
 from ml_collections import ConfigDict

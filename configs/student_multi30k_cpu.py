@@ -4,7 +4,7 @@ Command:  python train.py --config=configs/student_multi30k_cpu.py
 Teacher:  add --reuse=runs/sb_finetune_multi30k_cpu to copy it from that run
 Hardware: 2 cores of an AMD EPYC (Zen 3)
 Time:     9 minutes, after 20 for the teacher
-Score:    sacreBLEU 37.8 on dev and 38.2 on test2016
+Score:    sacreBLEU 37.8 on dev and 38.5 on test2016, over two seeds
 """
 
 from ml_collections import ConfigDict
