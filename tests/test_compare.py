@@ -9,12 +9,14 @@ from xml.etree import ElementTree
 
 import pytest
 import sacrebleu
+from etils import epath
 from sacrebleu.significance import PairedTest
 
 import sbnmt_jax
 from sbnmt_jax.cli import main
-from sbnmt_jax.reports import analyses
-from sbnmt_jax.reports.systems import systems_of
+from sbnmt_jax.reports import analyses, trials
+from sbnmt_jax.reports.systems import Member, systems_of
+from sbnmt_jax.storage.opening import open_model
 from tests import tiny
 
 GOLD = [f"{target} und {target} ." for _, target in tiny.pairs(60)]
@@ -94,6 +96,19 @@ def test_a_run_gives_its_models_and_the_control(compare, run, corpus):
     ]:
         outputs = sbnmt_jax.load(run, **settings).translate(sources)
         assert score == pytest.approx(sacrebleu.corpus_bleu(outputs, [gold]).score)
+
+
+def test_the_plain_search_of_a_model_tuned_to_int8_has_float32_weights(run, monkeypatch):
+    seen, (blueprint, params) = set(), open_model(run, "l2r")
+
+    def search(self, lines):
+        seen.add((self.config.model.dtype, self._params["embedding"].rows.dtype.name))
+        return []
+
+    monkeypatch.setattr(trials.Translator, "search", search)
+    fastest = blueprint.changed(model={"dtype": "fastest"})
+    trials.trials_of(Member(epath.Path(run), "l2r"), fastest, params, [], [])
+    assert seen == {("fastest", "int8"), ("auto", "float32")}
 
 
 def test_stages_that_differ_only_in_seed_are_one_system(run, corpus, tmp_path):

@@ -36,7 +36,6 @@ def trials_of(
     figures |= cost.of(member.model) or {}
     if (speed := member.location / SPEED).exists():
         figures["training_tokens_per_second"] = files.read_json(speed)["source_tokens_per_second"]
-    params = devices.place(blueprint, params)
     trials = {
         suffix: _trial(variant, params, sources, figures)
         for suffix, variant in _variants(member, blueprint).items()
@@ -81,6 +80,7 @@ def _variants(member: Member, blueprint: Blueprint) -> dict[str, Blueprint]:
 def _trial(
     blueprint: Blueprint, params: Params, sources: list[str], figures: dict[str, float]
 ) -> Trial:
+    params = devices.place(blueprint, params)  # In this variant's precision.
     translator, search = Translator(blueprint, params), blueprint.config.search
     Translator(blueprint, params, quiet=True).search(sources)  # Compiles.
     started = time.perf_counter()
