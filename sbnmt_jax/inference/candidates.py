@@ -14,7 +14,7 @@ Words = tuple[int, ...]
 
 _LIKE_PLACE = 0.2  # How far apart a shared subword may stand in two sentences, as a share of them.
 _MENDED = 2  # Of each direction's hypotheses, those into which a missing affix is put.
-_REACH = 16  # How far from where its length would put it an affix may meet the rest.
+_REACH = 16  # The farthest from where its length would put it that an affix may meet the rest.
 
 
 def candidates(
@@ -81,5 +81,6 @@ def has(words: Ids, affixes: Affixes) -> bool:
 
 
 def _starting_with(prefix: Ids, words: Ids) -> Iterator[Words]:
-    for cut in range(max(0, len(prefix) - _REACH), min(len(words), len(prefix) + _REACH) + 1):
+    reach = min(len(prefix) + 2, _REACH)
+    for cut in range(max(0, len(prefix) - reach), min(len(words), len(prefix) + reach) + 1):
         yield (*prefix, *words[cut:])

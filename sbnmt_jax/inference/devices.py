@@ -68,6 +68,11 @@ def lanes(blueprint: Blueprint) -> int:
     return max(1, blueprint.config.train.cpu_devices // jax.local_device_count()) if on_cpu() else 1
 
 
+def asked_rows(blueprint: Blueprint) -> int:
+    """The share of `search.batch_size` that one job has on one device; 0 if none is set."""
+    return -(-blueprint.config.search.batch_size // (jax.local_device_count() * lanes(blueprint)))
+
+
 def results[Job, T](
     jobs: Iterable[Job], run: Callable[[Job], T], lanes: int
 ) -> Iterator[tuple[Job, T]]:

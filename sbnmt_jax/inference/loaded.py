@@ -102,8 +102,10 @@ class LoadedModel(Translator):
         """
         if self._blueprint.system.separate:
             raise UserError("A reranker is two models. Load its l2r or its r2l stage.")
-        asked = self.module if interaction else self.module.clone(fusion=None)
-        module = self._blueprint.scoring_model() if interaction is None else asked
+        if interaction is None:
+            module = self._blueprint.scoring_model()
+        else:
+            module = self.module if interaction else self.module.clone(fusion=None)
         output = _apply(module, params, batch, dict(offsets), hidden or bool(offsets), attention)
         if unknown := offsets.keys() - output.hidden.keys():
             raise UserError(f"{min(unknown)} is not one of {', '.join(output.hidden)}.")

@@ -40,8 +40,7 @@ def log_probs(
 
 class Scorer:
     def __init__(self, blueprint: Blueprint, params: Params, *others: Member) -> None:
-        self._batch_size = blueprint.config.search.batch_size
-        self._lanes = devices.lanes(blueprint)
+        self._asked, self._lanes = devices.asked_rows(blueprint), devices.lanes(blueprint)
         self._members = blueprint.members(devices.place(blueprint, params))
         self._others = [(other, devices.place(other, own)) for other, own in others]
 
@@ -69,8 +68,7 @@ class Scorer:
         params, count = [own for _, own in members], jax.local_device_count()
         program, total = devices.sharded(log_probs, models), len(packed.starts) - 1
         most = (_CPU_POSITIONS if on_cpu() else _ACCELERATOR_POSITIONS) // int(packed.size[1])
-        asked = -(-self._batch_size // (count * self._lanes))
-        at_once = devices.rows_for(total, asked or most) * count
+        at_once = devices.rows_for(total, self._asked or most) * count
 
         def run(first: int) -> Array:
             rows = np.arange(first, first + at_once)

@@ -140,9 +140,9 @@ class Searcher:
             yield from zip(job, *(x[dealt[: len(job)]] for x in hypotheses), strict=True)
 
     def _most_rows(self, width: int) -> int:
-        config, beam_size = self._config, self._strategies.beam_size
-        if config.batch_size:
-            return -(-config.batch_size // (jax.local_device_count() * self._lanes))
+        beam_size = self._strategies.beam_size
+        if asked := devices.asked_rows(self._blueprint):
+            return asked
         if not on_cpu():
             return _ACCELERATOR_WORK // width // beam_size
         # A CPU pays for idle rows, but wide weights are worth reading for more rows at once.
