@@ -7,16 +7,20 @@ import logging
 import os
 import signal
 import sys
+import threading
 from collections.abc import Sequence
 from typing import NoReturn
 
+from tqdm import tqdm
+
 from sbnmt_jax import __version__
-from sbnmt_jax.cli import compare, decode, evaluate, export, importing, score, train
+from sbnmt_jax.cli import compare, decode, evaluate, export, importing, score, serve, train
 from sbnmt_jax.runtime.errors import Stopped, UserError, describe, device_in_use
 
 COMMANDS = {
     "train": train,
     "decode": decode,
+    "serve": serve,
     "score": score,
     "evaluate": evaluate,
     "compare": compare,
@@ -30,8 +34,6 @@ class _Log(logging.Handler):
     """Writes to stderr without tearing a progress bar."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        from tqdm import tqdm
-
         tqdm.write(self.format(record), file=sys.stderr)
 
 
@@ -85,6 +87,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def run(argv: Sequence[str] | None = None) -> NoReturn:
     """`main` as a whole process. Once stopped, it does not wait for a search that is under way."""
     gc.set_threshold(100_000)  # Importing and tracing make many objects, and little garbage.
+    tqdm.set_lock(threading.RLock())  # Its own is a semaphore, which `os._exit` would leak.
     code, jax = main(argv), sys.modules.get("jax")
     if code == _STOPPED and not (jax and jax.distributed.is_initialized()):
         sys.stderr.flush()

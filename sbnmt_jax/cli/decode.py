@@ -12,28 +12,7 @@ from sbnmt_jax.runtime.errors import UserError
 
 if TYPE_CHECKING:
     from sbnmt_jax.data.readers import Wanted
-    from sbnmt_jax.inference.translator import Translation
-
-_SEARCH_FLAGS = (
-    "beam_size",
-    "batch_size",
-    "alpha",
-    "rescore",
-    "join",
-    "mbr",
-    "direction",
-    "temperature",
-    "top_k",
-    "top_p",
-    "seed",
-    "length_norm",
-    "stop",
-    "min_length",
-    "max_length",
-    "loop_guard",
-    "split_sentences",
-    "copy_symbols",
-)
+    from sbnmt_jax.inference.documents import Translation
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,29 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--nbest", type=int, default=1, help="hypotheses to write for each line")
     add("--prefixes", type=shared.path, metavar="FILE", help="how each translation must start")
     add("--suffixes", type=shared.path, metavar="FILE", help="how each translation must end")
-    add = parser.add_argument_group("search (default: as the model was tuned)").add_argument
-    add("--beam_size", type=int, help="both directions together")
-    add("--batch_size", type=int, help="sentences searched at once")
-    add("--alpha", type=float, help="the exponent of the gnmt length penalty")
-    for flag, about in {
-        "--rescore": "rank the hypotheses by both directions",
-        "--join": "also rank the starts of L2R hypotheses joined to the ends of R2L ones",
-        "--mbr": "choose the hypothesis that is most like the others, by chrF",
-        "--loop_guard": "bar repetition that the source lacks; false is the paper's search",
-        "--split_sentences": "translate a line sentence by sentence",
-        "--copy_symbols": "copy what has no words: numbers, punctuation, addresses",
-    }.items():
-        add(flag, type=shared.switch, nargs="?", const=True, metavar="true|false", help=about)
-    add("--direction", choices=["auto", "l2r", "r2l"], help="one alone, of a model with both")
-    add("--length_norm", choices=["gnmt", "mean"])
-    add("--stop", choices=["outscored", "paper"])
-    add("--min_length", type=int, help="in subwords")
-    add("--max_length", type=int, help="in subwords, in place of the limit learnt from the corpus")
-    add = parser.add_argument_group("sampling, in place of beam search").add_argument
-    add("--temperature", type=float, help="1 draws by the model's own probabilities")
-    add("--top_k", type=int, help="draw among so many of the likeliest subwords")
-    add("--top_p", type=float, help="draw among the likeliest that have so much probability")
-    add("--seed", type=int)
+    shared.add_search_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -97,11 +54,11 @@ def run(arguments: argparse.Namespace) -> None:
                 readers.lines(name, target, True),
             ]
             collections.deque(text.aligned([arguments.input, name], sides), maxlen=0)
-    translator = shared.load(arguments, _SEARCH_FLAGS)
+    translator = shared.load(arguments, shared.SEARCH_FLAGS)
     with text.writing(arguments.output) as write:
         done = 0
         for block, affixes in _beside(blocks, forced, target):
-            if undrawn and (line := next(filter(translator.first_sentence, block), "")):
+            if undrawn and (line := next(filter(translator.documents.first_sentence, block), "")):
                 with text.writing(undrawn) as draw:
                     draw([translator.picture(line)])
                 undrawn = None

@@ -13,9 +13,30 @@ from sbnmt_jax.runtime.errors import UserError
 
 if TYPE_CHECKING:
     from sbnmt_jax.data.readers import Text, Wanted
+    from sbnmt_jax.inference.devices import Member
     from sbnmt_jax.inference.translator import Translator
 
 _MODEL_FILES = ("run.json", "model.json", "*.model", "weights.safetensors", "*/model/*")
+SEARCH_FLAGS = (
+    "beam_size",
+    "batch_size",
+    "alpha",
+    "rescore",
+    "join",
+    "mbr",
+    "direction",
+    "temperature",
+    "top_k",
+    "top_p",
+    "seed",
+    "length_norm",
+    "stop",
+    "min_length",
+    "max_length",
+    "loop_guard",
+    "split_sentences",
+    "copy_symbols",
+)
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,6 +46,32 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     add("--config", help="the model's config file, if it was trained with functions of its own")
     dtypes = ["auto", "float32", "bfloat16", "int8", "fastest"]
     add("--dtype", choices=dtypes, help="on a CPU, auto is float32 and fastest is int8")
+
+
+def add_search_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("search (default: as the model was tuned)").add_argument
+    add("--beam_size", type=int, help="both directions together")
+    add("--batch_size", type=int, help="sentences searched at once")
+    add("--alpha", type=float, help="the exponent of the gnmt length penalty")
+    for flag, about in {
+        "--rescore": "rank the hypotheses by both directions",
+        "--join": "also rank the starts of L2R hypotheses joined to the ends of R2L ones",
+        "--mbr": "choose the hypothesis that is most like the others, by chrF",
+        "--loop_guard": "bar repetition that the source lacks; false is the paper's search",
+        "--split_sentences": "translate a line sentence by sentence",
+        "--copy_symbols": "copy what has no words: numbers, punctuation, addresses",
+    }.items():
+        add(flag, type=switch, nargs="?", const=True, metavar="true|false", help=about)
+    add("--direction", choices=["auto", "l2r", "r2l"], help="one alone, of a model with both")
+    add("--length_norm", choices=["gnmt", "mean"])
+    add("--stop", choices=["outscored", "paper"])
+    add("--min_length", type=int, help="in subwords")
+    add("--max_length", type=int, help="in subwords, in place of the limit learnt from the corpus")
+    add = parser.add_argument_group("sampling, in place of beam search").add_argument
+    add("--temperature", type=float, help="1 draws by the model's own probabilities")
+    add("--top_k", type=int, help="draw among so many of the likeliest subwords")
+    add("--top_p", type=float, help="draw among the likeliest that have so much probability")
+    add("--seed", type=int)
 
 
 def add_text_arguments(parser: argparse.ArgumentParser) -> None:
@@ -108,18 +155,23 @@ def suffixes(name: str) -> str:
 
 
 def load(arguments: argparse.Namespace, search_flags: Iterable[str]) -> "Translator":
-    """The model with the flags applied, in a process that is set up to run it."""
-    from sbnmt_jax.inference import loading
     from sbnmt_jax.inference.translator import Translator
+
+    first, *others = members(arguments, search_flags)
+    return Translator(*first, *others)
+
+
+def members(arguments: argparse.Namespace, search_flags: Iterable[str]) -> list["Member"]:
+    """The models with the flags applied, in a process that is set up to run them."""
+    from sbnmt_jax.inference import loading
     from sbnmt_jax.runtime import compilation
 
     compilation.cache_compilations()
     given = {flag: value for flag in search_flags if (value := vars(arguments)[flag]) is not None}
     files = [arguments.config] if arguments.config else []
-    first, *others = loading.open_ensemble(
+    return loading.open_ensemble(
         arguments.workdir, arguments.stage, files, dtype=arguments.dtype, **given
     )
-    return Translator(*first, *others)
 
 
 def switch(text: str) -> bool:

@@ -6,16 +6,20 @@ from sbnmt_jax.data import languages
 from sbnmt_jax.inference.search_inputs import Affixes, limit_of
 from sbnmt_jax.runtime.errors import UserError
 from sbnmt_jax.storage.blueprint import Blueprint
-from sbnmt_jax.symbols import L2R, R2L
+from sbnmt_jax.symbols import L2R, R2L, Direction
 
 _LETTER = "ж"  # What follows it is cut as in the middle of a word, and shares no subword with it.
 
 
+def can_force(blueprint: Blueprint, direction: Direction) -> bool:
+    """L2R writes a prefix, and R2L a suffix."""
+    is_searched = direction in blueprint.directions[: blueprint.system.searched]
+    return is_searched and blueprint.config.search.direction in ("auto", direction)
+
+
 def check_directions(blueprint: Blueprint, prefixes: bool, suffixes: bool) -> None:
-    chosen = blueprint.config.search.direction
-    able = blueprint.directions[: blueprint.system.searched] if chosen == "auto" else [chosen]
     for given, kind, direction in [(prefixes, "prefix", L2R), (suffixes, "suffix", R2L)]:
-        if given and direction not in able:
+        if given and not can_force(blueprint, direction):
             raise UserError(
                 f"A {kind} is written by the {direction} direction, which this search lacks. "
                 "Use a model with both directions, and leave out --direction."

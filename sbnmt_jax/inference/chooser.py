@@ -10,14 +10,15 @@ from collections.abc import Sequence
 import fastchrf
 import numpy as np
 
+from sbnmt_jax.inference.affixes import can_force
 from sbnmt_jax.inference.candidates import Words, candidates
 from sbnmt_jax.inference.devices import Member
 from sbnmt_jax.inference.scorer import Scorer
-from sbnmt_jax.inference.search_inputs import Affixes, strategies_of
+from sbnmt_jax.inference.search_inputs import Affixes, limit_of, strategies_of
 from sbnmt_jax.inference.searcher import Found, Searcher, Tokenised
 from sbnmt_jax.ops.weights import Params
 from sbnmt_jax.storage.blueprint import Blueprint
-from sbnmt_jax.symbols import L2R, R2L, Directions, shares
+from sbnmt_jax.symbols import L2R, PAD, R2L, Directions, shares
 
 _BLOCK = 1024  # Sentences whose candidates are held at once.
 
@@ -42,6 +43,17 @@ class Chooser:
         lists = self._chosen([source for source, _ in distinct], nbest, [a for _, a in distinct])
         found = dict(zip(distinct, lists, strict=True))
         return [found[query] for query in asked]
+
+    def compile(self, most: int) -> None:
+        """Every search and score that a sentence can need, with affixes or without."""
+        blueprint = self._blueprint
+        forced = Affixes(*([PAD] * can_force(blueprint, way) for way in (L2R, R2L)))
+        for affixes in (Affixes(), forced):
+            for directions in self._searches(affixes):
+                self._searcher(directions).compile(most, any(affixes))
+        if self._is_rescored(forced):
+            longest = blueprint.config.data.max_length
+            self.scorer.compile(max(longest, limit_of(blueprint, longest)))
 
     @functools.cached_property
     def scorer(self) -> Scorer:

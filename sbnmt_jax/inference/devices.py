@@ -63,6 +63,11 @@ def rows_for(count: int, most: int) -> int:
     return min(rows, max(1, most))
 
 
+def all_rows(most: int) -> list[int]:
+    """Each number that `rows_for` can give."""
+    return sorted({rows_for(4**n * jax.local_device_count(), most) for n in range(16)})
+
+
 def lanes(blueprint: Blueprint) -> int:
     """How many jobs each device runs side by side. A small model cannot keep two cores busy."""
     return max(1, blueprint.config.train.cpu_devices // jax.local_device_count()) if on_cpu() else 1

@@ -61,14 +61,24 @@ class Scorer:
                         scored[i] |= _met(own, len(targets[i])) if halves else _each(ways, own)
         return scored
 
+    def compile(self, longest: int) -> None:
+        """Every shape for pairs of up to so many subwords a side."""
+        eos = self._members[0][0].vocabulary.target.special.eos
+        for width in np.unique(_widths(np.arange(longest) + 2)).tolist():
+            for rows in devices.all_rows(self._most_rows(width)):
+                filling = [[eos] * (width - 1)] * rows * jax.local_device_count()
+                self(filling, filling)
+
+    def _most_rows(self, width: int) -> int:
+        return self._asked or (_CPU_POSITIONS if on_cpu() else _ACCELERATOR_POSITIONS) // width
+
     def _rows(
         self, members: list[Member], examples: Examples, packed: Rows
     ) -> Iterator[tuple[int, Float[np.ndarray, "streams time"]]]:
         models = tuple(member.scoring_model() for member, _ in members)
         params, count = [own for _, own in members], jax.local_device_count()
         program, total = devices.sharded(log_probs, models), len(packed.starts) - 1
-        most = (_CPU_POSITIONS if on_cpu() else _ACCELERATOR_POSITIONS) // int(packed.size[1])
-        at_once = devices.rows_for(total, self._asked or most) * count
+        at_once = devices.rows_for(total, self._most_rows(int(packed.size[1]))) * count
 
         def run(first: int) -> Array:
             rows = np.arange(first, first + at_once)
@@ -92,9 +102,13 @@ def _met(streams: list[list[float]], words: int) -> LogProbs:
     return {BOTH_WAYS: [*left[:half], *right[:-1][::-1], right[-1] + sum(left[half:])]}
 
 
+def _widths(lengths: Lengths) -> Lengths:
+    return 2 ** np.ceil(np.log2(lengths.clip(_NARROWEST))).astype(int)
+
+
 def _packed(source: Lengths, target: Lengths) -> Iterator[Rows]:
     """The pairs side by side in rows, whose widths are powers of two."""
-    widths = 2 ** np.ceil(np.log2(np.maximum(source, target).clip(_NARROWEST))).astype(int)
+    widths = _widths(np.maximum(source, target))
     for width in np.unique(widths).tolist():
         chosen, size = np.flatnonzero(widths == width), (width, width, _MOST_IN_A_ROW)
         rows = pack(source[chosen], target[chosen], np.random.default_rng(0), size)

@@ -20,6 +20,7 @@ from sbnmt_jax.inference.search_inputs import Affixes, Query, limit_of, search_o
 from sbnmt_jax.models.interface import Model
 from sbnmt_jax.ops.backend import on_cpu
 from sbnmt_jax.ops.weights import Params
+from sbnmt_jax.runtime.errors import UserError
 from sbnmt_jax.search.beam import Decoder, Hypotheses, Search, Sources
 from sbnmt_jax.search.ensemble import ensemble
 from sbnmt_jax.search.refill import search_queue
@@ -31,6 +32,15 @@ Tokenised = Sequence[Sequence[int]]
 _ACCELERATOR_WORK = 65_536  # Hypotheses times source positions on one device.
 _QUEUE = 64  # Sentences that wait for each row.
 _WORTH_COMPILING = 2**30  # Source positions times the square of the model's width.
+_LONGEST_COMPILED = 4096  # Subwords of an output.
+
+
+class _Shape(NamedTuple):
+    rows: int  # On each device.
+    queue: int  # The sentences that those rows work through.
+    width: int
+    steps: int
+    forced: bool
 
 
 class Found(NamedTuple):
@@ -76,6 +86,7 @@ class Searcher:
         self._params = [devices.place(*member) for member in members]
         self._strategies = devices.on_each(search_of(blueprint))
         self._lanes = devices.lanes(blueprint)
+        self._compiled_for = 0  # After `compile`, the most sentences that it searches at once.
 
     def __call__(
         self, sentences: Tokenised, nbest: int = 1, affixes: Sequence[Affixes] = ()
@@ -98,6 +109,18 @@ class Searcher:
                 ]
         return [list(itertools.chain(*own)) for own in itertools.batched(found, samples)]
 
+    def compile(self, most: int, forced: bool) -> None:
+        """Compiles a few shapes, and keeps to them: no queue, and forced sentences one by one."""
+        self._compiled_for, shapes = most, list(self._shapes(np.zeros(0, int)))
+        if (longest := shapes[-1][1] - 1) > _LONGEST_COMPILED:
+            raise UserError(
+                f"Outputs may have {longest} subwords, which is too many to compile for in "
+                f"advance. Give a --max_length of at most {_LONGEST_COMPILED}."
+            )
+        for width, steps in shapes:
+            for rows in devices.all_rows(self._most_rows(width, steps, forced)):
+                self._run([], _Shape(rows, rows, width, steps, forced))
+
     @functools.cached_property
     def _forcing(self) -> Search:
         return devices.on_each(search_of(self._blueprint, forced=True))
@@ -106,6 +129,7 @@ class Searcher:
         """The source width and the cache length of each search, smallest first."""
         blueprint, least = self._blueprint, self._config.min_length + 1
         widest = blueprint.config.data.max_length + 1
+        lengths = lengths[:0] if self._compiled_for else lengths
         for width in narrow_widths(lengths, widest, self._models[0].architecture.width):
             yield width, min(limit_of(blueprint, width - 1) + 1, max(width * 5 // 4 + 4, least))
         # A generous max_length costs memory only once an output needs it.
@@ -120,26 +144,39 @@ class Searcher:
     ) -> Iterator[tuple[int, np.ndarray, np.ndarray, np.ndarray]]:
         """Each sentence's number, followed by its row of `Hypotheses`."""
         count, lanes = jax.local_device_count(), self._lanes
-        in_lane = -(-len(chosen) // lanes)
-        rows = devices.rows_for(in_lane, self._most_rows(max(width, steps // 3)))
-        queue = rows if in_lane <= rows * count else rows * _QUEUE
-        dealt = np.arange(queue * count).reshape(count, queue).T.ravel()  # In turn to each device.
-        steps = max(shares(steps)) if self._blueprint.system.halves else steps
-        forced = any(any(queries[i].affixes) for i in chosen)
-        search = self._forcing if forced else self._strategies
-        program = devices.sharded(search_share, self._models, steps=steps, rows=rows)
+        in_lane, forced = -(-len(chosen) // lanes), any(any(queries[i].affixes) for i in chosen)
+        rows = devices.rows_for(in_lane, self._most_rows(width, steps, forced))
+        queue = rows if in_lane <= rows * count or self._compiled_for else rows * _QUEUE
 
         def run(job: Sequence[int]) -> Hypotheses:
-            by_row = {row: queries[i] for row, i in zip(dealt.tolist(), job, strict=False)}
-            sources = sources_of(self._blueprint, by_row, (queue * count, width), steps * forced)
-            return program(self._params, sources, search)
+            # A smaller shape for the last few is not worth compiling, but is worth using.
+            sizes = [devices.rows_for(len(job), rows)] * 2 if self._compiled_for else [rows, queue]
+            return self._run(
+                [queries[i] for i in job], _Shape._make([*sizes, width, steps, forced])
+            )
 
-        rounds = itertools.batched(chosen, lanes * len(dealt))
+        rounds = itertools.batched(chosen, lanes * queue * count)
         jobs = (own[lane::lanes] for own in rounds for lane in range(min(lanes, len(own))))
         for job, hypotheses in devices.results(jobs, run, lanes):
-            yield from zip(job, *(x[dealt[: len(job)]] for x in hypotheses), strict=True)
+            yield from zip(job, *hypotheses, strict=True)
 
-    def _most_rows(self, width: int) -> int:
+    def _run(self, queries: list[Query], shape: _Shape) -> Hypotheses:
+        (rows, queue, width, steps, forced), count = shape, jax.local_device_count()
+        steps = max(shares(steps)) if self._blueprint.system.halves else steps
+        dealt = np.arange(queue * count).reshape(count, queue).T.ravel()  # In turn to each device.
+        by_row = dict(zip(dealt.tolist(), queries, strict=False))
+        sources = sources_of(self._blueprint, by_row, (queue * count, width), steps * forced)
+        program = devices.sharded(search_share, self._models, steps=steps, rows=rows)
+        found = program(self._params, sources, self._forcing if forced else self._strategies)
+        return Hypotheses(*(x[dealt[: len(queries)]] for x in jax.device_get(found)))
+
+    def _most_rows(self, width: int, steps: int, forced: bool) -> int:
+        best = self._best_rows(max(width, steps // 3))
+        if not self._compiled_for:
+            return best
+        return 1 if forced else min(best, -(-self._compiled_for // jax.local_device_count()))
+
+    def _best_rows(self, width: int) -> int:
         beam_size = self._strategies.beam_size
         if asked := devices.asked_rows(self._blueprint):
             return asked

@@ -10,7 +10,7 @@ import numpy as np
 from flax.traverse_util import flatten_dict
 from jaxtyping import Array, Float, Int
 
-from sbnmt_jax.inference.search_inputs import Query, search_of, sources_of
+from sbnmt_jax.inference.search_inputs import Query, limit_of, search_of, sources_of
 from sbnmt_jax.inference.searcher import decoder_of
 from sbnmt_jax.models.interface import Model
 from sbnmt_jax.models.probes import ATTENTION
@@ -19,6 +19,8 @@ from sbnmt_jax.ops.weights import Params
 from sbnmt_jax.search import beam
 from sbnmt_jax.storage.blueprint import Blueprint
 from sbnmt_jax.symbols import PAD, R2L, Direction, shares
+
+_LONGEST = 100  # A picture grows with the square of this.
 
 
 class Step(NamedTuple):
@@ -47,20 +49,28 @@ class _Moment(NamedTuple):
     seen: dict[str, Any]  # By direction and slot: each kind of weights, and the partners.
 
 
+def longest_drawn(blueprint: Blueprint) -> int:
+    """In subwords. Every source is padded to it, so that all share one compiled step."""
+    return min(blueprint.config.data.max_length, _LONGEST)
+
+
 def trace(blueprint: Blueprint, params: Params, source: Sequence[int]) -> list[Path]:
     """The finished hypotheses, best first, and then each direction's best live one.
 
     Of a model that writes halves, the two of its best hypothesis.
     """
-    model, search = blueprint.model(), search_of(blueprint)
-    sources = sources_of(blueprint, {0: Query(source)}, (1, len(source) + 1))
+    model, search, longest = blueprint.model(), search_of(blueprint), longest_drawn(blueprint)
+    sources = sources_of(blueprint, {0: Query(source)}, (1, longest + 1))
     moments: list[_Moment] = []
     with exact_products(model.precision):
-        state = _begin(model, int(sources.limits[0]) + 1, params, sources, search)
+        state = _begin(model, limit_of(blueprint, longest) + 1, params, sources, search)
         while not state.done[0]:
             before = state.live.tokens
             state, seen = _advance(model, params, state, len(moments), search)
-            moments.append(jax.tree.map(lambda x: np.asarray(x)[0], _Moment(before, seen)))
+            moment = jax.tree.map(lambda x: np.asarray(x)[0], _Moment(before, seen))
+            if "source" in seen:
+                moment.seen["source"] = moment.seen["source"][..., : len(source) + 1]
+            moments.append(moment)
 
     directions = blueprint.search_directions
     starts = list(map(model.special.start, directions))

@@ -9,7 +9,8 @@ import jax
 
 from sbnmt_jax.config.schema import AS_SEARCHED
 from sbnmt_jax.inference import devices
-from sbnmt_jax.inference.translator import COPY, Translator
+from sbnmt_jax.inference.documents import COPY
+from sbnmt_jax.inference.translator import Translator
 from sbnmt_jax.ops.precision import is_int8
 from sbnmt_jax.ops.weights import Params
 from sbnmt_jax.reports.systems import Member

@@ -1,0 +1,1 @@
+"""A model over HTTP, with LibreTranslate's API and a page to try it."""
