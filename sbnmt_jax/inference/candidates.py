@@ -13,7 +13,6 @@ from sbnmt_jax.symbols import BOTH_WAYS, L2R, R2L, shares
 Words = tuple[int, ...]
 
 _LIKE_PLACE = 0.2  # How far apart a shared subword may stand in two sentences, as a share of them.
-_MENDED = 2  # Of each direction's hypotheses, those into which a missing affix is put.
 _REACH = 16  # The farthest from where its length would put it that an affix may meet the rest.
 
 
@@ -43,8 +42,10 @@ def candidates(
         joined = filter(is_new, joins(starts, ends))
         for words in itertools.islice(joined, config.beam_size):
             proposed[words] = BOTH_WAYS
-    for words in filter(is_new, mended(found, affixes) if any(affixes) else ()):
-        proposed[words] = BOTH_WAYS
+    # Mending gives many candidates, so it stops at each direction's first hypothesis that has any.
+    for _, own in itertools.groupby(found if any(affixes) else (), lambda each: each.direction):
+        versions = (list(filter(is_new, mended(each, affixes))) for each in own)
+        proposed |= dict.fromkeys(next(filter(None, versions), []), BOTH_WAYS)
     if found and not proposed:
         proposed[*affixes.prefix, *affixes.suffix] = BOTH_WAYS
     return proposed
@@ -62,17 +63,15 @@ def joins(starts: Sequence[Ids], ends: Sequence[Ids]) -> Iterator[Words]:
                 yield (*left[:i], *right[j:])
 
 
-def mended(found: Sequence[Found], affixes: Affixes) -> Iterator[Words]:
-    """The best hypotheses, with an affix that they lack in place of their first or last words."""
-    prefix, suffix = affixes
-    for direction, hypotheses in itertools.groupby(found, lambda each: each.direction):
-        for words, *_ in itertools.islice(hypotheses, _MENDED):
-            if not has(words, Affixes(prefix=prefix)):
-                yield from _starting_with(prefix, words)
-            # While R2L writes a long suffix, the left half has to go on, and runs into it.
-            ran_on = direction == BOTH_WAYS and 0 < shares(len(words))[1] <= len(suffix)
-            if ran_on or not has(words, Affixes(suffix=suffix)):
-                yield from (each[::-1] for each in _starting_with(suffix[::-1], words[::-1]))
+def mended(found: Found, affixes: Affixes) -> Iterator[Words]:
+    """A hypothesis, with an affix that it lacks in place of its first or last words."""
+    (words, _, direction), (prefix, suffix) = found, affixes
+    if not has(words, Affixes(prefix=prefix)):
+        yield from _starting_with(prefix, words)
+    # While R2L writes a long suffix, the left half has to go on, and runs into it.
+    ran_on = direction == BOTH_WAYS and 0 < shares(len(words))[1] <= len(suffix)
+    if ran_on or not has(words, Affixes(suffix=suffix)):
+        yield from (each[::-1] for each in _starting_with(suffix[::-1], words[::-1]))
 
 
 def has(words: Ids, affixes: Affixes) -> bool:
