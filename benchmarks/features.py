@@ -20,6 +20,7 @@ from sbnmt_jax.runtime import files
 
 PLAIN: dict[str, Any] = {"rescore": False, "beam_size": 4, "dtype": "auto"}
 _WORDS = {"prefixes": slice(2), "suffixes": slice(-2, None)}
+_LONGEST = 5  # Subwords of an affix. Two fit within any sentence's length limit.
 
 
 class Feature(NamedTuple):
@@ -46,9 +47,23 @@ def features(run: str) -> dict[str, Feature]:
     }
 
 
+def affixes_for(run: str, lines: list[str]) -> dict[str, list[str]]:
+    """From other lines' translations, so that the model would not write them by itself."""
+    model, found = sbnmt_jax.load(run, **PLAIN), {}
+    written = [line.split() for line in model.translate(lines[1:101])]
+    for kind, words in _WORDS.items():
+        affixes = (" ".join(line[words]) for line in written)
+        short = [each for each in affixes if len(*model.tokenizer.encode([each])) <= _LONGEST]
+        found[kind] = [short[i % len(short)] for i in range(len(lines))]
+    return found
+
+
+def flags_of(settings: dict[str, Any]) -> list[str]:
+    return [f"--{key}={str(value).lower()}" for key, value in settings.items()]
+
+
 def command_seconds(feature: Feature, texts: dict[str, list[str]], folder: Path) -> float:
-    flags = [f"--workdir={run}" for run in feature.runs]
-    flags += [f"--{key}={str(value).lower()}" for key, value in feature.settings.items()]
+    flags = [f"--workdir={run}" for run in feature.runs] + flags_of(feature.settings)
     for kind in ("input", *feature.forced):
         (folder / kind).write_bytes(text.encode_lines(texts[kind]))
         flags.append(f"--{kind}={folder / kind}")
@@ -73,12 +88,7 @@ def main() -> None:
     lines = list(text.read_lines(arguments.text, "utf-8"))
     with tempfile.TemporaryDirectory() as folder:
         os.environ["SBNMT_CACHE"] = folder
-        # Affixes come from another line's translation, so that the model would not write them.
-        written = sbnmt_jax.load([arguments.run], **PLAIN).translate(lines[1:101])
-        whole = {"input": lines} | {
-            kind: [" ".join(written[i % len(written)].split()[words]) for i in range(len(lines))]
-            for kind, words in _WORDS.items()
-        }
+        whole = {"input": lines} | affixes_for(arguments.run, lines)
         one = {kind: own[:1] for kind, own in whole.items()}
         print("| Search | Command: line, s | again | the text | Python: line, ms | the text, s |")
         for name, feature in timed.items():

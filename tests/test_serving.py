@@ -177,6 +177,7 @@ def test_bad_input_gets_a_4xx_that_names_the_cause_and_is_not_logged(client, cap
         ({"source": "de"}, JSON, 400, "not supported"),
         ({"alternatives": -1}, JSON, 400, "whole number"),
         ({"prefix": ["eins", "zwei"]}, JSON, 400, "line for line"),
+        ({"q": ["one"] * 9, "prefix": "a" * 1001}, JSON, 400, "1000 characters"),
         ({"suffix": "eins " * 30}, JSON, 400, "Shorten it"),
         ({"q": "one " * 5001}, JSON, 413, "20000 bytes"),
         ({}, {"Content-Type": "text/html"}, 400, "Content-Type"),
@@ -305,3 +306,22 @@ def test_short_requests_share_batches_and_pass_long_ones():
         working.cancel()
 
     asyncio.run(scenario())
+
+
+def test_a_batch_has_sentences_like_the_one_that_has_waited_longest():
+    batches = []
+
+    def find(sentences, nbest):
+        batches.append([len(sentence.ids) for sentence in sentences])
+        return [[]] * len(sentences)
+
+    async def scenario():
+        batcher = Batcher(find, size=2)
+        sentences = [Sentence("", [5] * length, Affixes(), False) for length in (9, 1, 5, 2, 8)]
+        asked = asyncio.gather(*(batcher([sentence], 1) for sentence in sentences))
+        working = asyncio.create_task(batcher.run(workers=1))
+        await asked
+        working.cancel()
+
+    asyncio.run(scenario())
+    assert batches == [[9, 8], [1, 2], [5]]

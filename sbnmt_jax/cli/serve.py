@@ -33,10 +33,12 @@ def run(arguments: argparse.Namespace) -> None:
     key = os.environ.get(listening.KEY, "").strip()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with listening.listen(arguments.host, arguments.port, bool(key)) as listener:
+        from sbnmt_jax.runtime import cpu
         from sbnmt_jax.serving.access import Access
         from sbnmt_jax.serving.server import Server
         from sbnmt_jax.serving.service import Service
 
+        cpu.keep_memory()
         service = Service(shared.members(arguments, shared.SEARCH_FLAGS), arguments.max_requests)
         server = Server(service, Access(key, tuple(arguments.allow_origin)), arguments.max_bytes)
         log.info("Listening on %s, and compiling.", listening.url_of(listener))

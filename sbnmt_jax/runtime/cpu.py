@@ -1,4 +1,4 @@
-"""Settings of a whole process that make a CPU faster. They are for training."""
+"""Settings of a whole process that make a CPU faster. They are for training and serving."""
 
 import ctypes
 import importlib.util
@@ -16,7 +16,7 @@ def split(devices: int) -> None:
 
 
 def keep_memory() -> None:
-    """Otherwise each training step gets its buffers from the kernel anew, page by page.
+    """Otherwise each step or batch gets its buffers from the kernel anew, page by page.
 
     This works only before JAX starts its threads, so it cannot ask JAX which device it has.
     """

@@ -10,6 +10,7 @@ from sbnmt_jax.serving.messages import Detected, Language, Translate, Translated
 from sbnmt_jax.serving.service import Service
 
 _AUTO = "auto"
+_LONGEST_SHARED = 1000
 
 
 def sides(service: Service) -> tuple[Side, Side]:
@@ -57,7 +58,11 @@ async def translated(service: Service, asked: Translate) -> Translated:
 
 
 def _each(given: str | list[str], count: int) -> list[str]:
-    return [given] * count if isinstance(given, str) else given
+    if isinstance(given, list):
+        return given
+    if count > 1 and len(given) > _LONGEST_SHARED:  # It would be read once for each text.
+        raise UserError(f"An affix for a whole list may have {_LONGEST_SHARED} characters.")
+    return [given] * count
 
 
 def _others(translation: Translation) -> list[str]:

@@ -1,6 +1,7 @@
 """Batches the sentences of requests as they arrive. Nothing waits for a batch to fill."""
 
 import asyncio
+import heapq
 import itertools
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -13,6 +14,7 @@ from sbnmt_jax.inference.searcher import Found
 Find = Callable[[Sequence[Sentence], int], list[list[Found]]]
 
 SHORT = 8  # The most sentences of a request that never waits behind a longer one.
+_CHOICE = 4  # Batches' worth of sentences, among which one batch is chosen.
 
 
 class _Kind(NamedTuple):
@@ -29,6 +31,9 @@ class _Job:
         self.kind = _Kind(len(sentences) > SHORT, any(any(s.affixes) for s in sentences), nbest)
         self.found: dict[int, list[Found]] = {}
         self.done = asyncio.get_running_loop().create_future()
+
+    def length(self, sentence: int) -> int:
+        return len(self.sentences[sentence].ids)
 
 
 class Batcher:
@@ -67,13 +72,20 @@ class Batcher:
                 await self._arrived.wait()
 
     def _take(self, takes_long: bool) -> list[tuple[_Job, int]]:
-        """Sentences in turn from the first request and from those of its kind."""
+        """The first request's next sentence, and those nearest in length among the next few."""
         able = [job for job in self._waiting if takes_long or not job.kind.is_long]
-        mates = [job for job in able if job.kind == able[0].kind][: self._size]
-        turns = (job for _ in range(self._size) for job in mates if job.left)
-        batch = [(job, job.left.popleft()) for job in itertools.islice(turns, self._size)]
-        others = [job for job in self._waiting if job not in mates]
-        self._waiting = others + [job for job in mates if job.left]
+        if not able:
+            return []
+        mates, most = [job for job in able if job.kind == able[0].kind], _CHOICE * self._size
+        turns = ((job, job.left[n]) for n in range(most) for job in mates if n < len(job.left))
+        length = able[0].length(able[0].left[0])
+        batch = heapq.nsmallest(
+            self._size, itertools.islice(turns, most), lambda x: abs(_Job.length(*x) - length)
+        )
+        for job, i in batch:
+            job.left.remove(i)
+        served = dict(batch)  # They go to the end of the queue.
+        self._waiting = sorted((job for job in self._waiting if job.left), key=served.__contains__)
         return batch
 
     async def _search(self, threads: Executor, batch: list[tuple[_Job, int]]) -> None:

@@ -17,7 +17,7 @@ from sbnmt_jax.serving.batching import Batcher
 
 log = logging.getLogger(__name__)
 
-_CPU_BATCH, _ACCELERATOR_BATCH = 32, 64  # Sentences.
+_CPU_BATCH, _ACCELERATOR_BATCH = 8, 64  # Sentences. Small batches stay full and of like length.
 _BRIEF = 2000  # Characters that are prepared too quickly to be worth another thread.
 
 
