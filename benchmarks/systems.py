@@ -1,4 +1,4 @@
-"""Trains every system at one budget, sharing stages, and prints the table of docs/systems.md.
+"""Trains every system at one budget, sharing stages, and prints the table of docs/results.md.
 
 python -m benchmarks.systems --data=FOLDER [NAME ...]   # FOLDER holds multi30k, tatoeba, headlines
 python -m benchmarks.systems --toy [NAME ...]
@@ -39,7 +39,7 @@ LAPTOP: Settings = {
     "model.dropout": 0.1,
     "train.steps": 800,
     "train.batch_tokens": 1792,
-    "train.microbatch_tokens": 224,
+    "train.microbatch_tokens": 896,
     "train.learning_rate": 5e-3,
     "train.eval_every": 800,
     "train.cpu_devices": 2,
@@ -51,7 +51,7 @@ CORPORA: dict[str, Settings] = {
     "tatoeba": {"data.max_length": 31},
     "headlines": {"train.batch_tokens": 512, "model.encoder_layers": 1, "model.decoder_layers": 1},
 }
-RECURRENT: Settings = {"train.microbatch_tokens": 896, "train.learning_rate": 1e-2}
+RECURRENT: Settings = {"train.learning_rate": 1e-2}
 
 
 class System(NamedTuple):

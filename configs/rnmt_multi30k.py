@@ -3,7 +3,7 @@
 Command:  python train.py --config=configs/rnmt_multi30k.py
 Hardware: one GPU or TPU chip
 Time:     unmeasured
-Score:    unmeasured at this size; docs/systems.md has it at laptop size
+Score:    unmeasured at this size; docs/results.md has it at laptop size
 """
 
 from ml_collections import ConfigDict

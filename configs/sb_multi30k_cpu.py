@@ -3,7 +3,7 @@
 Command:  python train.py --config=configs/sb_multi30k_cpu.py
 Hardware: 2 cores of an AMD EPYC (Zen 3), 2.5 GB of memory
 Time:     about 24 minutes
-Score:    sacreBLEU 37.9 on dev and 37.9 on test2016
+Score:    docs/results.md has it with the plain search, as "Two-pass"
 """
 
 from ml_collections import ConfigDict

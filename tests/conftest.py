@@ -3,7 +3,6 @@ import logging
 import os
 import tempfile
 import time
-from pathlib import Path
 
 import jaxtyping
 import pytest
@@ -70,12 +69,10 @@ def _compilation_cache():
 
 @pytest.fixture(autouse=True)
 def _compiled_programs():
-    """Each is mapped into memory, and Linux ends a process that has 65,530 maps."""
-    started, maps = time.monotonic(), Path("/proc/self/maps")
+    started = time.monotonic()
     yield
-    may_have_compiled = time.monotonic() > started + 0.3
-    if may_have_compiled and maps.exists() and maps.read_bytes().count(b"\n") > 30_000:
-        jax.clear_caches()
+    if time.monotonic() > started + 0.3:  # A quicker test compiled nothing.
+        tiny.limit_compiled_programs()
 
 
 @pytest.fixture(autouse=True)

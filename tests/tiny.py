@@ -115,6 +115,13 @@ def read_until(process, text):
     raise AssertionError(f"The process ended without saying {text!r}.")
 
 
+def limit_compiled_programs():
+    """Each is mapped into memory, and Linux ends a process that has 65,530 maps."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 30_000:
+        jax.clear_caches()
+
+
 def weights(workdir, stage="sb"):
     return (Path(workdir) / stage / "model/weights.safetensors").read_bytes()
 
