@@ -16,9 +16,7 @@ class Server(uvicorn.Server):
     def __init__(self, service: Service, access: Access, max_bytes: int) -> None:
         app = app_of(service, access, max_bytes)
         # An access log would show texts and keys that came in the address.
-        config = uvicorn.Config(
-            app, ws="none", lifespan="off", access_log=False, log_level="warning"
-        )
+        config = uvicorn.Config(app, ws="none", lifespan="off", access_log=False, log_config=None)
         super().__init__(config)
         self._service = service
 
