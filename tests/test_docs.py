@@ -33,6 +33,7 @@ SMALL = {key: value for key, value in tiny.SETTINGS.items() if "max_" not in key
     "data.max_length": 23,
     "train.microbatch_tokens": 8192,
     "train.eval_every": 24,
+    "train.checkpoint_every": 24,
     "train.average": 1,
     "model.dropout": 0.0,
 }
