@@ -82,7 +82,7 @@ class Documents:
 
     def finish(self, prepared: Prepared, found: Sequence[list[Found]]) -> list[Translation]:
         """`found` has the hypotheses of each of its sentences."""
-        searched = map(self._translation, prepared.sentences, found)
+        searched = map(self.translation, prepared.sentences, found)
         return [
             self._joined(document, own, [_copy(p) if p.copied else next(searched) for p in own])
             for document, own in zip(prepared.documents, prepared.pieces, strict=True)
@@ -92,6 +92,13 @@ class Documents:
         """The first that the model would read, however long; "" if there is none."""
         uncut = dataclasses.replace(self._preparation, fits=self._preparation.fits and bool)
         return next((p.text for p in uncut.pieces(*checked_lines([line])) if not p.copied), "")
+
+    def translation(self, sentence: Sentence, found: list[Found]) -> Translation:
+        if not found:
+            raise UserError(f"No translation of {sentence.text!r:.40} has a finite score.")
+        truncated = len(found[0].tokens) >= limit_of(self._blueprint, len(sentence.ids))
+        hypotheses = [Hypothesis(self.text(f.tokens), f.score, str(f.direction)) for f in found]
+        return Translation(sentence.text, hypotheses, [], sentence.shortened, truncated)
 
     def text(self, tokens: Ids) -> str:
         return cleaning.unsegment(self._vocabulary.target.decode(tokens), self._data.joiner)
@@ -104,13 +111,6 @@ class Documents:
         if piece.prefix or piece.suffix:
             forced = affixes.encode(self._blueprint, piece.prefix, piece.suffix, len(ids))
         return Sentence(piece.text, ids[:limit], forced, len(ids) > limit)
-
-    def _translation(self, sentence: Sentence, found: list[Found]) -> Translation:
-        if not found:
-            raise UserError(f"No translation of {sentence.text!r:.40} has a finite score.")
-        truncated = len(found[0].tokens) >= limit_of(self._blueprint, len(sentence.ids))
-        hypotheses = [Hypothesis(self.text(f.tokens), f.score, str(f.direction)) for f in found]
-        return Translation(sentence.text, hypotheses, [], sentence.shortened, truncated)
 
     def _joined(self, document: str, pieces: list[Piece], parts: list[Translation]) -> Translation:
         """The n-th hypothesis of a split line joins the n-th, or else the last, of each piece."""

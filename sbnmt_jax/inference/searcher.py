@@ -147,13 +147,13 @@ class Searcher:
         in_lane, forced = -(-len(chosen) // lanes), any(any(queries[i].affixes) for i in chosen)
         rows = devices.rows_for(in_lane, self._most_rows(width, steps, forced))
         queue = rows if in_lane <= rows * count or self._compiled_for else rows * _QUEUE
+        shape = _Shape(rows, queue, width, steps, forced)
 
         def run(job: Sequence[int]) -> Hypotheses:
             # A smaller shape for the last few is not worth compiling, but is worth using.
-            sizes = [devices.rows_for(len(job), rows)] * 2 if self._compiled_for else [rows, queue]
-            return self._run(
-                [queries[i] for i in job], _Shape._make([*sizes, width, steps, forced])
-            )
+            fewest = devices.rows_for(len(job), rows)
+            own = shape._replace(rows=fewest, queue=fewest) if self._compiled_for else shape
+            return self._run([queries[i] for i in job], own)
 
         rounds = itertools.batched(chosen, lanes * queue * count)
         jobs = (own[lane::lanes] for own in rounds for lane in range(min(lanes, len(own))))

@@ -15,6 +15,7 @@ from sbnmt_jax.inference.lines import checked_lines
 from sbnmt_jax.inference.overrides import with_search
 from sbnmt_jax.inference.picture import picture
 from sbnmt_jax.inference.scorer import Scorer
+from sbnmt_jax.inference.search_inputs import Affixes
 from sbnmt_jax.inference.searcher import Found
 from sbnmt_jax.inference.tracer import longest_drawn, trace
 from sbnmt_jax.ops.weights import Params
@@ -118,11 +119,10 @@ class Translator:
             raise UserError(f"A picture needs words, of 1 to {limit} subwords, not {len(source)}.")
         return self._drawn(sentence, source)
 
-    def _drawn(self, sentence: str, source: list[int]) -> str:
-        (found,) = self._chooser([source])
-        if not found:
-            raise UserError(f"No translation of {sentence!r:.40} has a finite score.")
-        best, way = self.documents.text(found[0].tokens), found[0].direction
+    def _drawn(self, written: str, source: list[int]) -> str:
+        sentence = Sentence(written, source, Affixes(), shortened=False)
+        found = self.documents.translation(sentence, *self.find([sentence], 1))
+        best, _, way = found.hypotheses[0]
         directions = self._blueprint.search_directions
         members = [
             m for m in self._blueprint.members(self._params) if {*m[0].directions} & {*directions}
@@ -131,7 +131,7 @@ class Translator:
         paths.sort(key=lambda path: self.documents.text(path.in_reading_order) != best)
         drawn = [next(path for path in paths if path.direction == way) for way in directions]
         winner = "from both ends" if way == BOTH_WAYS else f"{way.upper()} wins"
-        return picture(self._vocabulary, source, drawn, [sentence, f"{best} ({winner})"])
+        return picture(self._vocabulary, source, drawn, [written, f"{best} ({winner})"])
 
     @functools.cached_property
     def _scorer(self) -> Scorer:

@@ -39,8 +39,8 @@ async def translated(service: Service, asked: Translate) -> Translated:
             f"{asked.source!r:.20} to {asked.target!r:.20} is not supported. "
             f"This model translates {source.code} to {target.code}."
         )
-    texts = _each(asked.q, 1)
-    prefixes, suffixes = _each(asked.prefix, len(texts)), _each(asked.suffix, len(texts))
+    texts = asked.q if isinstance(asked.q, list) else [asked.q]
+    prefixes, suffixes = _affixes(asked.prefix, len(texts)), _affixes(asked.suffix, len(texts))
     found = await service.search(texts, prefixes, suffixes, asked.alternatives > 0)
 
     fields: dict[str, list[Any]] = {
@@ -57,7 +57,8 @@ async def translated(service: Service, asked: Translate) -> Translated:
     return Translated.model_validate({name: x if is_list else x[0] for name, x in fields.items()})
 
 
-def _each(given: str | list[str], count: int) -> list[str]:
+def _affixes(given: str | list[str], count: int) -> list[str]:
+    """One for each of so many texts."""
     if isinstance(given, list):
         return given
     if count > 1 and len(given) > _LONGEST_SHARED:  # It would be read once for each text.

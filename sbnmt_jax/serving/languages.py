@@ -20,6 +20,7 @@ class Side(NamedTuple):
         return given.lower() in self.spellings
 
 
+@functools.cache
 def side(setting: str) -> Side:
     """`setting` is `data.source` or `data.target`. A summariser's need not name a language."""
     code, script = named(setting)
