@@ -22,23 +22,34 @@ def run(command: list[str]) -> None:
         raise SystemExit(f"Failed: {' '.join(command)}")
 
 
+def megabytes(process: subprocess.Popen[Any], field: str = "VmRSS") -> float:
+    """Its memory on Linux, or 0 if it has just ended."""
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return sum(map(int, re.findall(rf"{field}:\s*(\d+)", status))) / 1024
+
+
 def peak_megabytes(process: subprocess.Popen[Any]) -> float:
-    """Waits for a process, on Linux. `getrusage` would count this process's memory as its own."""
-    peak = 0
+    """Waits for a process. `getrusage` would count this process's memory as its own."""
+    peak = 0.0
     while process.poll() is None:
-        status = Path(f"/proc/{process.pid}/status").read_text()
-        peak = max([peak, *map(int, re.findall(r"VmHWM:\s*(\d+)", status))])
+        peak = max(peak, megabytes(process, "VmHWM"))
         time.sleep(0.05)
-    return peak / 1024
+    return peak
 
 
 def start_and_wait_for(command: list[str], text: str) -> subprocess.Popen[str]:
     """Returns the running process as soon as it has logged `text`."""
     process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+    log_until(process, text)
+    return process
+
+
+def log_until(process: subprocess.Popen[str], text: str) -> str:
+    """What it logs, up to the line that has `text`."""
     assert process.stderr
-    seen = []
+    log = ""
     for line in process.stderr:
+        log += line
         if text in line:
-            return process
-        seen.append(line)
-    raise SystemExit("".join(seen))
+            return log
+    raise SystemExit(log)

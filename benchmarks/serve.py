@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
 import sbnmt_jax
+from benchmarks.commands import log_until, megabytes
 from benchmarks.features import PLAIN, Feature, command_seconds, flags_of
 from benchmarks.race import seconds_of
 from sbnmt_jax.data import text
@@ -100,11 +101,6 @@ def milliseconds(seconds: Iterable[float]) -> float:
     return round(1000 * statistics.median(seconds), 1)
 
 
-def megabytes(process: subprocess.Popen[str]) -> int:
-    status = Path(f"/proc/{process.pid}/status").read_text()
-    return int(re.findall(r"VmRSS:\s*(\d+)", status)[0]) // 1024
-
-
 def speeds(port: int, model: Translator, lines: list[str]) -> dict[str, float]:
     """The server and Python take turns, on the same lines."""
     requests, expected = [request_of(model, line) for line in lines], model.translate(lines)
@@ -140,7 +136,7 @@ def endurance(port: int, server: subprocess.Popen[str], requests: list[Request])
     for tenth in itertools.batched(requests, max(1, len(requests) // 10)):
         statuses.update(answer.status for answer in asyncio.run(send(port, tenth, CLIENTS)))
         memory.append(megabytes(server))
-    return {"statuses": statuses, "megabytes": memory}
+    return {"statuses": statuses, "megabytes": list(map(round, memory))}
 
 
 def main() -> None:
@@ -157,10 +153,7 @@ def main() -> None:
     started = time.perf_counter()
     server = subprocess.Popen([*command, *flags_of(settings)], stderr=subprocess.PIPE, text=True)
     try:
-        assert server.stderr
-        said = server.stderr.readline() + server.stderr.readline()
-        if "Ready." not in said:
-            raise SystemExit(said)
+        said = log_until(server, "Ready.")
         results: dict[str, Any] = {"ready_seconds": round(time.perf_counter() - started, 1)}
         port = int(re.findall(r"127.0.0.1:(\d+)", said)[0])
         model = sbnmt_jax.load(arguments.run, **settings)
