@@ -16,7 +16,8 @@ from numpy.testing import assert_allclose
 import sbnmt_jax
 from sbnmt_jax.cli import main
 from sbnmt_jax.inference import devices
-from sbnmt_jax.inference.searcher import Searcher, narrow_widths
+from sbnmt_jax.inference.searcher import Searcher
+from sbnmt_jax.inference.shapes import narrow_widths
 from sbnmt_jax.inference.translator import Translator
 from sbnmt_jax.models import fusion
 from sbnmt_jax.runtime.errors import UserError
