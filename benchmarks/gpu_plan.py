@@ -97,8 +97,7 @@ def score(architecture: str) -> Plan:
 def train_step(config: configs.Config, vocab: int, streams: int, *rows: int) -> Plan:
     """`rows` are the number of microbatches, and the rows of each."""
     model = module(config, vocab, streams)
-    initial = functools.partial(loop.initial_state, model, config.train, 0)
-    state = jax.eval_shape(initial, random_batch((1,), 2, 2, vocab))
+    state = loop.initial_state.eval_shape(declared(model)["params"], config.train)
     state = jax.tree.map(lambda x: jax.ShapeDtypeStruct((1, *x.shape), x.dtype), state)
     program = jax.jit(loop.compiled_step(model, config.train, 0), donate_argnums=0)
     batch = random_batch((1, *rows), streams, TRAINED_LENGTH, vocab)

@@ -18,7 +18,7 @@ from sbnmt_jax.data import packing
 from sbnmt_jax.data.batches import Batches, Layout
 from sbnmt_jax.data.examples import Examples
 from sbnmt_jax.data.store import Sentences
-from sbnmt_jax.models.interface import Batch, Model
+from sbnmt_jax.models.interface import Batch, Model, initial_params
 from sbnmt_jax.runtime import cpu, files
 from sbnmt_jax.runtime.hosts import Hosts
 from sbnmt_jax.symbols import L2R, R2L
@@ -38,8 +38,7 @@ class Shape(NamedTuple):
 
 def stepping(model: Model, config: TrainConfig, batches: list[Batch]) -> Work:
     """The compiled step on batches that are ready, and nothing else."""
-    example = jax.tree.map(lambda x: x[0, 0, :1], batches[0])
-    state = replicate(jax.device_get(loop.initial_state(model, config, 0, example)))
+    state = replicate(jax.device_get(loop.initial_state(initial_params(model, 0), config)))
     step, votes = loop.compiled_step(model, config, 0), np.zeros(jax.local_device_count(), bool)
 
     def work() -> None:

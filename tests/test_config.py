@@ -1,6 +1,5 @@
 """Shipped configs, bad settings, and the full-size programs that a TPU would run."""
 
-import functools
 import re
 import subprocess
 import sys
@@ -17,6 +16,7 @@ from sbnmt_jax.config.reading import shipped
 from sbnmt_jax.data.tokenizer import Tokenizer
 from sbnmt_jax.inference import devices
 from sbnmt_jax.inference.searcher import search_share
+from sbnmt_jax.models.interface import declared
 from sbnmt_jax.models.names import ARCHITECTURES, SYSTEMS
 from sbnmt_jax.search.beam import Search, Sources, Streams
 from sbnmt_jax.storage.blueprint import module_of
@@ -122,7 +122,7 @@ def test_full_size_sb_ende_lowers_for_tpu(monkeypatch):
     model = module_of(config, SYSTEMS["sb"], Tokenizer.special, vocab, None)
     rows = [[4]] * (config.train.microbatch_tokens // width)
     batch = tiny.batch(rows, rows, rows, width=width)
-    state = jax.eval_shape(functools.partial(loop.initial_state, model, config.train), 0, batch)
+    state = loop.initial_state.eval_shape(declared(model)["params"], config.train)
     assert sum(x.size for x in jax.tree.leaves(state.params)) > 210e6
 
     def with_axes(tree, *sizes):

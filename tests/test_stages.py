@@ -81,6 +81,22 @@ def test_a_warm_start_begins_at_the_weights_of_the_stage_before(run, corpus, tmp
     assert tiny.weights(tmp_path, "r2l") == tiny.weights(tmp_path, "sb") == tiny.weights(run, "l2r")
 
 
+def back_to_the_start():
+    """Like a schedule-free optimiser, it keeps a copy of the weights that it began with."""
+
+    def update(gradients, start, params):
+        return jax.tree.map(jnp.subtract, start, params), start
+
+    return optax.GradientTransformation(lambda params: params, update)
+
+
+def test_an_optimiser_begins_with_the_starting_weights_and_not_random_ones(run, corpus, tmp_path):
+    stages = {"r2l": {"train": {"optimizer": back_to_the_start, "steps": 2}}}
+    changes = {"warm_start": True, "recipe": "rerank"}
+    runner.train(tiny.config(corpus, changes, stages=stages), tmp_path, [run])
+    assert tiny.weights(tmp_path, "r2l") == tiny.weights(run, "l2r")
+
+
 def counting(readout, targets, smoothing, batch, step, key):
     learnt = targets != PAD
     return {

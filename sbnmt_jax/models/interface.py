@@ -153,6 +153,10 @@ def teacher_force(
     return cast(Readout, model.apply({"params": params}, batch, rngs=rngs))
 
 
+def initial_params(model: Model, seed: int | Int[Array, ""]) -> Params:
+    return _initialised(model.clone(precision="float32"), seed)["params"]
+
+
 def declared(model: Model) -> Variables:
     """The shape of each weight, under "params", and which of them can be quantised."""
     return _declared(model.clone(precision="float32"))
@@ -160,6 +164,12 @@ def declared(model: Model) -> Variables:
 
 @functools.lru_cache(maxsize=16)
 def _declared(model: Model) -> Variables:
-    one, two = (jax.ShapeDtypeStruct(shape, jnp.int32) for shape in [(1, 1), (1, 2, 1)])
-    batch = Batch._make([one, one, two, two, one, one, jax.ShapeDtypeStruct(two.shape, bool)])
-    return jax.eval_shape(lambda batch: model.init(jax.random.key(0), batch), batch)
+    return _initialised.eval_shape(model, 0)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _initialised(model: Model, seed: Int[Array, ""]) -> Variables:
+    """No weight depends on the batch, so the smallest will do, and a model is traced once."""
+    one, two = jnp.ones((1, 1), jnp.int32), jnp.ones((1, 2, 1), jnp.int32)
+    batch = Batch._make([one, one, two, two, one, one, two.astype(bool)])
+    return cast(Variables, model.init(jax.random.key(seed), batch))

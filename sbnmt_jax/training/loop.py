@@ -14,7 +14,7 @@ from flax.core import FrozenDict
 
 from sbnmt_jax.config.schema import TrainConfig
 from sbnmt_jax.data.batches import Batches, Layout
-from sbnmt_jax.models.interface import Batch, Model
+from sbnmt_jax.models.interface import Model, declared, initial_params
 from sbnmt_jax.ops.weights import Params
 from sbnmt_jax.runtime.errors import Stopped, UserError, out_of_memory
 from sbnmt_jax.runtime.hosts import Hosts
@@ -47,7 +47,7 @@ class Task:
     start: int | None = None  # The step of trained weights that it begins with, which may win.
 
 
-@functools.lru_cache(maxsize=2)
+@functools.lru_cache(maxsize=16)
 def compiled_step(model: Model, config: TrainConfig, seed: int, extra: Extra = NO_EXTRA) -> Step:
     """Remembered, so that stages of one shape compile once."""
     terms = objective(model, loss_of(config, extra), config.teacher_forcing, config.frozen)
@@ -108,14 +108,13 @@ class _Loop:
 
     def _resume(self) -> int:
         task = self._task
-        example = jax.tree.map(lambda x: x[0, 0, :1], task.batches.share(0, self._layout))
-        initialise = functools.partial(initial_state, task.model, task.config, extra=task.extra)
         if newest := self._checkpoints.newest():
-            state = from_arrays(newest[1], jax.eval_shape(initialise, task.seed, example))
+            like = initial_state.eval_shape(declared(task.model)["params"], task.config, task.extra)
+            state = from_arrays(newest[1], like)
             log.info("%s: going on from step %d.", self._name, state.step)
         else:
-            state = jax.device_get(initialise(task.seed, example))
-            state = state._replace(params=task.initialise(state.params))
+            params = task.initialise(jax.device_get(initial_params(task.model, task.seed)))
+            state = jax.device_get(initial_state(params, task.config, task.extra))
         self._state, self.step = replicate(state), int(state.step)
         return self.step
 
@@ -165,9 +164,6 @@ class _Loop:
         self._in_background(SNAPSHOTS, lambda: save)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1), static_argnames="extra")
-def initial_state(
-    model: Model, config: TrainConfig, seed: int, example: Batch, extra: Extra = NO_EXTRA
-) -> TrainState:
-    params = model.init({"params": jax.random.key(seed)}, example)["params"]
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def initial_state(params: Params, config: TrainConfig, extra: Extra = NO_EXTRA) -> TrainState:
     return TrainState(jax.numpy.int32(0), params, optimizer(config, extra).init(params))
