@@ -8,7 +8,7 @@ import pytest
 from sbnmt_jax.inference.searcher import decoder_of
 from sbnmt_jax.ops.top_k import best_continuations
 from sbnmt_jax.search import loops, strategies
-from sbnmt_jax.search.beam import Decoder, Search, Sources, Streams, beam_search
+from sbnmt_jax.search.beam import Decoder, Search, Sources, Streams, advance, beam_search, begin
 from sbnmt_jax.search.constraints import Banned, Constraint, Length, Visible
 from sbnmt_jax.search.refill import search_queue
 from sbnmt_jax.search.strategies import ByLength, Candidates
@@ -105,6 +105,15 @@ def test_the_guarded_search_equals_the_list_based_one(directions, beam, rows):
             assert_same(found, oracle.search(*arguments, guard=(most, runs.tolist())))
             changed += found[0][2] != oracle.search(*arguments)[0][2]
     assert changed > 6
+
+
+def test_a_step_keeps_the_types_of_the_state():
+    """Weak ones too, or the picture's step is compiled again for each that changes."""
+    model = tiny.model()
+    decoder, search = decoder_of(model, tiny.random_params(model)), search_of(BOTH, 12)
+    sources = Sources(np.full((1, 3), tiny.FIRST_WORD, np.int32), np.int32([3]))
+    before = jax.eval_shape(lambda sources: begin(decoder, sources, search, 4), sources)
+    assert jax.eval_shape(lambda x: advance(x, jnp.int32(0), decoder, search), before) == before
 
 
 def test_the_guard_bars_just_the_tokens_that_make_a_loop():

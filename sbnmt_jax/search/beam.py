@@ -123,13 +123,13 @@ def begin(decoder: Decoder, sources: Sources, search: Search, steps: int) -> Sta
     return State(
         model=decoder.start(sources.tokens, Beam(*shape[1:]), steps),
         live=_Live(
-            tokens=jnp.full((*shape, steps), PAD),
+            tokens=jnp.full((*shape, steps), PAD, jnp.int32),
             last=jnp.broadcast_to(starts[:, None], shape),
             log_probs=jnp.full(shape, -jnp.inf, jnp.float32).at[..., 0].set(0),
             memories=AllOf(search.allow).begin(shape),
         ),
         finished=Hypotheses(
-            tokens=jnp.full((batch, kept, length), PAD),
+            tokens=jnp.full((batch, kept, length), PAD, jnp.int32),
             scores=jnp.full((batch, kept), -jnp.inf, jnp.float32),
             streams=jnp.zeros((batch, kept), jnp.int32),
         ),
