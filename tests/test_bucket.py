@@ -1,5 +1,6 @@
 """A gs:// workdir, through gcsfs, on an emulator that listens on loopback."""
 
+import re
 import signal
 import socket
 import threading
@@ -7,7 +8,7 @@ import time
 
 import gcsfs
 import pytest
-from gcp_storage_emulator.server import create_server
+from gcp_storage_emulator import server as emulator
 
 import sbnmt_jax
 from sbnmt_jax.data.corpus import open_corpus
@@ -22,17 +23,33 @@ from tests.test_hosts import STEADY, start_hosts
 from tests.test_sources import data_config
 
 
+def with_crlf(body, request, decode=emulator._decode_raw_data):
+    """gcsfs ends an upload's content with a bare LF, and the emulator would take a CR before it."""
+    boundary = request.headers.get_boundary()
+    if body and boundary:
+        body = re.sub(rb"\n(?=--%b--$)" % boundary.encode(), b"\r\n", body)
+    return decode(body, request)
+
+
 @pytest.fixture(scope="module")
 def bucket():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    server = create_server("127.0.0.1", port, in_memory=True, default_bucket="bucket")
+    server = emulator.create_server("127.0.0.1", port, in_memory=True, default_bucket="bucket")
     server.start()
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{port}")
+        patch.setattr(emulator, "_decode_raw_data", with_crlf)
         patch.setattr(lock, "BEAT_SECONDS", 0.3)
         yield "gs://bucket"
     server.stop()
+
+
+@pytest.mark.parametrize("content", [b"", b"a\r", b"a\n", b"a\r\n", bytes(range(256))])
+def test_an_object_comes_back_as_it_was_written(content, bucket):
+    path = files.locate(f"{bucket}/object")
+    files.write(path, content)
+    assert path.read_bytes() == content
 
 
 def test_a_run_in_a_bucket_stops_resumes_and_exports(bucket, run, corpus, monkeypatch):
