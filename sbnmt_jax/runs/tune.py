@@ -58,7 +58,8 @@ class Tune(Stage):
 
     def run(self, run: Run, folder: epath.Path) -> Summary:
         blueprint = self.model.blueprint(run).changed(**self.model.final(run))
-        params, dev = devices.place(blueprint, self.model.weights(run)), run.dev_sample()
+        stored, dev = self.model.weights(run), run.dev_sample()
+        params = devices.place(blueprint, stored)
         tried: list[Summary] = []
 
         def on_dev(params: Params, **changes: Changes) -> bootstrap.Estimate:
@@ -75,7 +76,7 @@ class Tune(Stage):
         log.info("%s: alpha %g, rescore %s, join %s, mbr %s, beam %d.", self.folder, *best)
         chosen: Summary = {"search": best._asdict()}
         if blueprint.config.model.dtype == "auto" and len(dev.sources) >= ENOUGH_FOR_INT8:
-            quantised = on_dev(self.model.weights(run), **chosen, model={"dtype": "int8"})
+            quantised = on_dev(stored, **chosen, model={"dtype": "int8"})
             if quantised.score >= estimate(best).score - _HARMLESS:
                 log.info("%s: int8 does no harm on dev, so a CPU will decode in it.", self.folder)
                 chosen["model"] = {"dtype": "fastest"}
