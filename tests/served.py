@@ -7,6 +7,8 @@ import threading
 import time
 from typing import NamedTuple
 
+import uvicorn
+
 from sbnmt_jax.serving import listening
 from sbnmt_jax.serving.access import Access
 from sbnmt_jax.serving.server import Server
@@ -59,14 +61,18 @@ def wait_until(condition):
 
 
 @contextlib.contextmanager
-def serving(service, **access):
-    server = Server(service, Access(**access), MAX_BYTES)
-    with listening.listen("127.0.0.1", 0, has_key=False) as listener:
-        thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
-        client = Client(listener.getsockname()[1])
+def in_a_thread(server, listener):
+    client = Client(listener.getsockname()[1])
+    thread = threading.Thread(target=uvicorn.Server.run, args=[server, [listener]], daemon=True)
+    with listener:
         thread.start()
         try:
             yield client
         finally:
             server.should_exit = server.force_exit = True
             thread.join()
+
+
+def serving(service, **access):
+    server = Server(service, Access(**access), MAX_BYTES)
+    return in_a_thread(server, listening.listen("127.0.0.1", 0, has_key=False))

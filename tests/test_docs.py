@@ -7,7 +7,6 @@ import runpy
 import shlex
 import subprocess
 import sys
-import threading
 from pathlib import Path
 
 import pytest
@@ -15,10 +14,9 @@ import pytest
 from sbnmt_jax.cli import main
 from sbnmt_jax.config import keys
 from sbnmt_jax.data import toy
-from sbnmt_jax.serving import listening
 from sbnmt_jax.serving.server import Server
 from sbnmt_jax.serving.service import Service
-from tests import forms, tiny
+from tests import forms, served, tiny
 
 PAGES = [tiny.ROOT / "README.md", *sorted((tiny.ROOT / "docs").glob("*.md"))]
 FIRST = ["README", "decoding", "runs"]  # Later pages use what these make.
@@ -75,16 +73,12 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def addresses(monkeypatch):
     """`serve` returns at once, and leaves a server on a free port. The last of these is its own."""
-    addresses, run = [], Server.run
+    addresses = []
 
-    def in_a_thread(server, sockets):
-        addresses.append(listening.url_of(sockets[0]))
-        thread = threading.Thread(target=run, args=[server, [sockets[0].dup()]], daemon=True)
-        thread.start()
-        stopping.callback(thread.join)
-        stopping.callback(setattr, server, "should_exit", True)
+    def start(server, sockets):
+        addresses.append(stopping.enter_context(served.in_a_thread(server, sockets[0].dup())).url)
 
-    monkeypatch.setattr(Server, "run", in_a_thread)
+    monkeypatch.setattr(Server, "run", start)
     monkeypatch.setattr(Service, "_compile", lambda _: None)
     with contextlib.ExitStack() as stopping:
         yield addresses

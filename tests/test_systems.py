@@ -51,10 +51,12 @@ def test_a_system_resumes_exports_and_ignores_its_batch(
             monkeypatch.undo()
             raise Stopped
 
+    # The stop comes in the system's own stage, if it trains one.
+    reuse = [] if results["model"] == "rerank" else [run]
     monkeypatch.setattr(Monitor, "observe", stop_once)
     with pytest.raises(Stopped):
-        tiny.train(corpus, tmp_path / "cut", changes)
-    assert tiny.train(corpus, tmp_path / "cut", changes) == results
+        tiny.train(corpus, tmp_path / "cut", changes, reuse)
+    assert tiny.train(corpus, tmp_path / "cut", changes, reuse) == results
     final = results["model"]
     assert tiny.weights(tmp_path / "cut", final) == tiny.weights(tmp_path / "whole", final)
 

@@ -118,7 +118,7 @@ def read_until(process, text):
 def limit_compiled_programs():
     """Each is mapped into memory, and Linux ends a process that has 65,530 maps."""
     maps = Path("/proc/self/maps")
-    if maps.exists() and maps.read_bytes().count(b"\n") > 30_000:
+    if maps.exists() and maps.read_bytes().count(b"\n") > 45_000:
         jax.clear_caches()
 
 
