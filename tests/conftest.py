@@ -1,3 +1,4 @@
+import gc
 import inspect
 import logging
 import os
@@ -6,6 +7,8 @@ import time
 
 import jaxtyping
 import pytest
+
+gc.set_threshold(100_000)  # As the command line does: tracing makes little garbage.
 
 # Before JAX starts. xdist's workers inherit the folder, and so share compiled programs.
 if "PYTEST_XDIST_WORKER" not in os.environ:
@@ -57,6 +60,10 @@ def _leave_unchecked(kind):
 
 
 _leave_unchecked(struct.PyTreeNode)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -269,8 +269,8 @@ def test_weights_repeat_a_corpus_and_back_translations_are_tagged(tmp_path):
     parts = [[(f"{word} {i}", "eins") for i in range(10)] for word in ("one", "two", "three")]
     a, b, c = (forms.saved("anki", pairs, tmp_path / str(i)) for i, pairs in enumerate(parts))
     data = {"data.train": f"{a},{b}", "data.back_translated": c, "data.weights": "1,1.25,0.5"}
-    run, changes = tmp_path / "run", data | L2R_ONLY | {"train.steps": 1}
-    tiny.train("", run, changes)
+    run, changes = tmp_path / "run", data | L2R_ONLY
+    tiny.prepare("", run, changes)
 
     sources = Sentences.open(epath.Path(run / "corpus"), "source")
     tokenizer = Tokenizer.read(epath.Path(run / "vocabulary/source.model"))

@@ -59,6 +59,9 @@ def test_an_example_trains_resumes_and_decodes(name, run, corpus, tmp_path, monk
     file, workdir, model = tmp_path / "mine.py", tmp_path / "run", tmp_path / "model"
     key, code = function_in(EXAMPLES[name])[0], saved(EXAMPLES[name], file).read_text("utf-8")
     train = ["train", *tiny.flags(corpus, workdir), f"--config={file}", f"--reuse={run}"]
+    # A function for training would be compiled for each stage, and one shows that it works.
+    stage = "l2r" if "config.train." in code else "sb"
+    train += ["--config.recipe=l2r"] * (stage == "l2r")
 
     def stop_once(monitor, step, metrics):
         if step == 8:
@@ -86,9 +89,9 @@ def test_an_example_trains_resumes_and_decodes(name, run, corpus, tmp_path, monk
         decode.append(f"--config={file}")
     assert main(decode) == 0
     captured = capsys.readouterr()
-    assert captured.out == (workdir / "sb_test_score/output.txt").read_text("utf-8")
+    assert captured.out == (workdir / f"{stage}_test_score/output.txt").read_text("utf-8")
     assert not tiny.complaints(captured.err)
-    ours, usual = sbnmt_jax.load(model, **given), sbnmt_jax.load(run)
+    ours, usual = sbnmt_jax.load(model, **given), sbnmt_jax.load(run, stage=stage)
     assert ours.search(LINES, 4) != usual.search(LINES, 4)
 
 

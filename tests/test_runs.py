@@ -194,7 +194,7 @@ def test_the_overlap_with_training_is_logged_and_stored(run, corpus, tmp_path, c
     )
     seen = sum(source in trained for source in test)
     assert 0 < tiny.results(run)["test"]["seen_in_training"] == seen < 16
-    tiny.train(corpus, tmp_path, L2R_ONLY | {"train.steps": 1})
+    tiny.prepare(corpus, tmp_path)
     assert f"test: {seen} of 16 sources are also training sources" in caplog.text
 
 

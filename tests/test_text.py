@@ -189,7 +189,7 @@ def test_a_stray_nul_is_a_control_character_like_any_other(run, corpus, tmp_path
     for name in ("train.de", "test.de"):
         (data / name).write_bytes((corpus / name).read_bytes().replace(b"\n", b"\n\0", 1))
     assert [main(command) for command in commands(run, corpus, data / "test.de")] == [0, 0, 0]
-    assert tiny.train(data, tmp_path / "run", {"recipe": "l2r", "train.steps": 1})
+    tiny.prepare(data, tmp_path / "run")
     (tmp_path / "utf-16").write_bytes("\neins\n".encode("utf-16-le"))
     assert main(commands(run, corpus, tmp_path / "utf-16")[0]) == 1
     assert "NUL" in capsys.readouterr().err
@@ -198,7 +198,7 @@ def test_a_stray_nul_is_a_control_character_like_any_other(run, corpus, tmp_path
 def test_a_blank_last_target_is_a_pair_with_an_empty_side(tmp_path):
     (tmp_path / "train.en").write_text("a\nb\nc\n")
     (tmp_path / "train.de").write_text("x\ny\n\n")
-    tiny.train(tmp_path, tmp_path / "run", {"recipe": "l2r", "train.steps": 1})
+    tiny.prepare(tmp_path, tmp_path / "run")
     counts = json.loads((tmp_path / "run/corpus/done.json").read_text())
     assert counts == {"kept": 1, "empty": 1, "too_long": 0}  # One is held out.
 
@@ -209,8 +209,8 @@ def test_a_given_vocabulary_that_lacks_the_corpuss_letters_is_refused(corpus, tm
         sentencepiece.SentencePieceTrainer.train(
             sentence_iterator=lines, model_prefix=tmp_path / name, model_type="char", minloglevel=2
         )
-    changes = {"recipe": "l2r", "train.steps": 1, "vocab.source_model": tmp_path / "narrow.model"}
+    changes = {"vocab.source_model": tmp_path / "narrow.model"}
     with pytest.raises(UserError, match=r"\d\d\.\d% of the targets .* vocab.source_model .* <unk>"):
         tiny.train(corpus, tmp_path / "run", changes)
-    tiny.train(corpus, tmp_path / "run", changes | {"vocab.source_model": tmp_path / "wide.model"})
+    tiny.prepare(corpus, tmp_path / "run", {"vocab.source_model": tmp_path / "wide.model"})
     assert "0.0% of the targets" in caplog.text

@@ -6,9 +6,11 @@ import random
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
+import pytest
 
 from sbnmt_jax import config as configs
 from sbnmt_jax.data.batches import assemble
@@ -22,6 +24,7 @@ from sbnmt_jax.ops.weights import for_inference
 from sbnmt_jax.runs import runner
 from sbnmt_jax.storage.blueprint import module_of
 from sbnmt_jax.symbols import L2R, R2L
+from sbnmt_jax.training import loop
 from tests import oracle
 
 ROOT = Path(__file__).parent.parent
@@ -75,6 +78,16 @@ def config(corpus, changes=None, **values):
 
 def train(corpus, workdir, changes=None, reuse=()):
     return runner.train(config(corpus, changes), workdir, reuse)
+
+
+class _Training(Exception):
+    pass
+
+
+def prepare(corpus, workdir, changes=None):
+    """`train`, up to the first step. A new vocabulary or schedule would cost seconds to compile."""
+    with mock.patch.object(loop, "train", side_effect=_Training), pytest.raises(_Training):
+        train(corpus, workdir, changes)
 
 
 def flags(corpus, workdir, changes=None):
