@@ -3,7 +3,7 @@
 Command:  python train.py --config=configs/sb_headlines.py --config.data.path=FOLDER
 Hardware: one GPU or TPU chip
 Time:     unmeasured
-Score:    unmeasured at this size; benchmarks/systems.py runs it at laptop size
+Score:    unmeasured at this size; docs/results.md has it at laptop size
 """
 
 from ml_collections import ConfigDict
