@@ -10,15 +10,13 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Int
 
+from sbnmt_jax.data.packing import Lengths
 from sbnmt_jax.inference import devices
 from sbnmt_jax.inference.search_inputs import limit_of
 from sbnmt_jax.ops.backend import on_cpu
 from sbnmt_jax.runtime.errors import UserError
 from sbnmt_jax.storage.blueprint import Blueprint
-
-Lengths = Int[np.ndarray, " sentences"]
 
 _ACCELERATOR_WORK = 65_536  # Hypotheses times source positions on one device.
 _QUEUE = 64  # Sentences that wait for each row.
