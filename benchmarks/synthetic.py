@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks.race import UNPREPARED
 from sbnmt_jax.config import Config
 from sbnmt_jax.data.tokenizer import Tokenizer, Vocabulary
-from sbnmt_jax.models.interface import Batch, Model
+from sbnmt_jax.models.interface import Batch, Model, initial_params
 from sbnmt_jax.models.names import PLAIN, SYSTEMS
 from sbnmt_jax.ops.weights import Params
 from sbnmt_jax.storage.blueprint import Blueprint, module_of
@@ -72,5 +72,4 @@ def random_batch(rows: tuple[int, ...], streams: int, length: int, vocab: int) -
 
 
 def random_params(model: Model) -> Params:
-    example = random_batch((1,), 2, 2, model.target_vocab)
-    return jax.device_get(jax.jit(model.init)(jax.random.key(0), example)["params"])
+    return jax.device_get(initial_params(model, 0))

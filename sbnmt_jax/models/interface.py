@@ -153,7 +153,7 @@ def teacher_force(
     return cast(Readout, model.apply({"params": params}, batch, rngs=rngs))
 
 
-def initial_params(model: Model, seed: int | Int[Array, ""]) -> Params:
+def initial_params(model: Model, seed: int) -> Params:
     return _initialised(model.clone(precision="float32"), seed)["params"]
 
 
