@@ -189,7 +189,7 @@ def test_a_stray_nul_is_a_control_character_like_any_other(run, corpus, tmp_path
     for name in ("train.de", "test.de"):
         (data / name).write_bytes((corpus / name).read_bytes().replace(b"\n", b"\n\0", 1))
     assert [main(command) for command in commands(run, corpus, data / "test.de")] == [0, 0, 0]
-    tiny.prepare(data, tmp_path / "run")
+    assert tiny.train(data, tmp_path / "run", {"recipe": "l2r", "train.steps": 1})
     (tmp_path / "utf-16").write_bytes("\neins\n".encode("utf-16-le"))
     assert main(commands(run, corpus, tmp_path / "utf-16")[0]) == 1
     assert "NUL" in capsys.readouterr().err
